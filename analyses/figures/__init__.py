@@ -1,0 +1,1 @@
+"""Drawings of finished results. A figure computes nothing and sets no global style."""

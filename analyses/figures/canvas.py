@@ -1,0 +1,48 @@
+"""What all figures share: size, colours, plain-text labels and saving."""
+
+from pathlib import Path
+
+import matplotlib as mpl
+import seaborn as sns
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from ..errors import InputError
+
+COLUMN_WIDTH = 3.4  # inches: one column of a two-column paper
+FONT_SIZE = 8
+BLUE, ORANGE, GREEN, RED, PURPLE, BROWN, PINK, GREY, YELLOW, SKY = sns.color_palette("colorblind").as_hex()
+
+
+def axes(ax: Axes | None, width: float = COLUMN_WIDTH, height: float = 2.4) -> Axes:
+    """Return the caller's axes untouched, or new ones styled for print."""
+    if ax is not None:
+        return ax
+    from matplotlib import pyplot
+
+    _, ax = pyplot.subplots(figsize=(width, height), dpi=150, layout="constrained")
+    ax.tick_params(labelsize=FONT_SIZE)
+    for label in (ax.xaxis.label, ax.yaxis.label, ax.title):
+        label.set_fontsize(FONT_SIZE)
+    sns.despine(ax=ax)
+    return ax
+
+
+def plain(text: object, limit: int = 40) -> str:
+    """Return a user's text as one short line that matplotlib will not read as mathematics."""
+    line = " ".join(str(text).split())
+    return (line if len(line) <= limit else line[: limit - 1] + "…").replace("$", r"\$")
+
+
+def save(drawn: Axes | Figure, path: str | Path) -> Path:
+    """Write a figure as PDF, SVG or PNG, by the path's ending, so that it needs no font installed."""
+    path = Path(path)
+    if path.suffix.lower() not in (".pdf", ".svg", ".png"):
+        raise InputError(f"Cannot save a figure as {path.name!r}. End the name in .pdf, .svg or .png.")
+    figure = drawn.get_figure(root=True)
+    assert figure is not None
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # Publishers reject matplotlib's default Type 3 fonts; 42 embeds TrueType.
+    with mpl.rc_context({"pdf.fonttype": 42, "svg.fonttype": "path"}):
+        figure.savefig(path, dpi=300)
+    return path

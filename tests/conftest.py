@@ -1,0 +1,34 @@
+import os
+from pathlib import Path
+
+import pytest
+
+os.environ["MPLBACKEND"] = "Agg"
+ROOT = Path(__file__).parent.parent
+
+
+@pytest.fixture(scope="session")
+def missing():
+    """Return a function that skips a test for want of something. In CI it fails the test."""
+
+    def stop(reason):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+    return stop
+
+
+@pytest.fixture(scope="session")
+def data(missing):
+    """The folder of public data sets, which is not part of the repository."""
+    folder = Path(os.environ.get("DIPTYCH_TEST_DATA", ROOT.parent / "shared" / "data"))
+    if not folder.is_dir():
+        missing("The public data sets are absent. Set DIPTYCH_TEST_DATA to their folder.")
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def close_figures():
+    yield
+    from matplotlib import pyplot
+
+    pyplot.close("all")

@@ -1,0 +1,11 @@
+"""Where models and unnamed stores are kept."""
+
+import os
+from pathlib import Path
+
+
+def cache_folder() -> Path:
+    """Return `$DIPTYCH_CACHE`, else `diptych` in the user's cache folder. It may not exist yet."""
+    if chosen := os.environ.get("DIPTYCH_CACHE"):
+        return Path(chosen).expanduser().absolute()
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "diptych"

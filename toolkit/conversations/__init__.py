@@ -1,0 +1,1 @@
+"""Recorded conversations: what they hold, and the formats they come in."""

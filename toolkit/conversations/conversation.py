@@ -1,0 +1,64 @@
+"""A recorded conversation, and the requests that replaying it takes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+Message = dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Reference:
+    """The recorded assistant message that a reply is scored against. Absent text is the empty string."""
+
+    content: str = ""
+    tool_calls: list[dict[str, Any]] = field(default_factory=list)
+    reasoning: str = ""
+    intent_codes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Turn:
+    """One request. It points into its conversation's messages, so that no history is held twice."""
+
+    end: int
+    """The request carries `messages[:end]`. `messages[end]`, if it is the assistant's, is the reference."""
+    row: int
+    """The `turn` of the request's row in the MLCommons flat format, which counts assistant rows too."""
+    tools: list[dict[str, Any]] | None = None
+    """Tools that this request has in place of the conversation's."""
+    delay: float = 0.0
+    """Seconds that passed before the request when it was recorded."""
+    overrides: Mapping[str, Any] = field(default_factory=dict)
+    """Sampling fields for this request alone, under OpenAI's names (`max_tokens` is the output cap)."""
+    intent_codes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Conversation:
+    """A conversation as recorded. Turns are numbered from 1 in results."""
+
+    id: str
+    messages: list[Message]
+    """OpenAI chat messages, system first. Reasoning is under `reasoning_content`; call arguments are strings."""
+    turns: tuple[Turn, ...]
+    tools: list[dict[str, Any]] = field(default_factory=list)
+    metadata: Mapping[str, str | int | float | bool] = field(default_factory=dict)
+    """Becomes columns of the results, for slicing."""
+    group: str | None = None
+    """Conversations of one group count as one item of evidence. With none, the conversation is its own item."""
+
+    def reference(self, turn: Turn) -> Reference | None:
+        """Return the recorded answer to a turn, or None where there is none."""
+        if turn.end >= len(self.messages) or self.messages[turn.end]["role"] != "assistant":
+            return None
+        message = self.messages[turn.end]
+        return Reference(
+            content=message.get("content") or "",
+            tool_calls=message.get("tool_calls") or [],
+            reasoning=message.get("reasoning_content") or "",
+            intent_codes=turn.intent_codes,
+        )
+
+    def __repr__(self) -> str:
+        return f"Conversation({self.id!r}, {len(self.turns)} turns)"

@@ -1,0 +1,34 @@
+"""What came of one request."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True, slots=True)
+class Reply:
+    """A model's reply, or the reason there is none. Absent text is the empty string; an unknown number is None."""
+
+    content: str = ""
+    tool_calls: list[dict[str, Any]] = field(default_factory=list)
+    reasoning: str = ""
+    finish_reason: str | None = None
+    status: str = "ok"
+    error: str | None = None
+    prompt_tokens: int | None = None
+    cached_tokens: int | None = None
+    completion_tokens: int | None = None
+    logprobs: list[dict[str, Any]] | None = None
+    """Per token: `token`, `logprob`, and `top_logprobs`, a list of `token` and `logprob`."""
+    started: float | None = None
+    """When the last attempt was sent, in seconds since the epoch."""
+    latency: float | None = None
+    """Seconds that the last attempt took. Queueing in the client and earlier attempts are left out."""
+    ttft: float | None = None
+    """Seconds to the first token, when streaming."""
+    tpot: float | None = None
+    """Mean seconds per output token after the first, when streaming."""
+    attempts: int = 0
+    url: str | None = None
+    model: str | None = None
+    """The model as the server named it."""
+    system_fingerprint: str | None = None

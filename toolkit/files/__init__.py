@@ -1,0 +1,1 @@
+"""Reading files however they were saved."""

@@ -1,0 +1,1 @@
+"""Private model servers on this machine."""

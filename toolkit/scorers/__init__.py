@@ -1,0 +1,1 @@
+"""Rules that turn a reply into a number."""
