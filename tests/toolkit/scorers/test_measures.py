@@ -1,0 +1,34 @@
+import pytest
+
+from diptych.toolkit.endpoints.reply import Reply
+from diptych.toolkit.errors import InputError
+from diptych.toolkit.scorers.measures import CacheHitShare, Latency, OutputLength
+
+MEASURES = [Latency(), Latency(of="ttft"), Latency(of="tpot"), OutputLength(), CacheHitShare()]
+
+
+def test_each_measure_reads_its_own_figure():
+    reply = Reply(latency=2.0, ttft=0.5, tpot=0.1, completion_tokens=16, prompt_tokens=80, cached_tokens=20)
+    assert {measure.metric: measure(reply) for measure in MEASURES} == {
+        "latency": 2.0,
+        "ttft": 0.5,
+        "tpot": 0.1,
+        "output_tokens": 16,
+        "cache_hit_share": 0.25,
+    }
+
+
+def test_absent_figures_are_not_zero():
+    assert [measure(Reply(prompt_tokens=80)) for measure in MEASURES] == [None] * 5
+    assert CacheHitShare()(Reply(prompt_tokens=80, cached_tokens=0)) == 0
+    assert OutputLength()(Reply(completion_tokens=0)) == 0
+
+
+@pytest.mark.parametrize(("prompt", "cached"), [(0, 0), (None, 3), (3, 4), (3, -1)])
+def test_impossible_counts_give_no_share(prompt, cached):
+    assert CacheHitShare()(Reply(prompt_tokens=prompt, cached_tokens=cached)) is None
+
+
+def test_unknown_latency_is_refused():
+    with pytest.raises(InputError, match="'ttft'"):
+        Latency(of="total")

@@ -1,0 +1,71 @@
+"""Tool calls: reading them, and matching them against the reference's."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import KW_ONLY, dataclass
+from typing import Any
+
+from ..conversations.conversation import Reference
+from ..endpoints.reply import Reply
+
+
+@dataclass(frozen=True)
+class ToolCallMatch:
+    """1 if the reply makes the reference's calls and no others, else 0. A reference with no call is unscorable.
+
+    The order of parallel calls and of keys doesn't matter. With `arguments=False`, only the names count.
+    """
+
+    _: KW_ONLY
+    arguments: bool = True
+
+    @property
+    def metric(self) -> str:
+        return "tool_call_match" if self.arguments else "tool_name_match"
+
+    def __call__(self, reply: Reply, reference: Reference, /) -> float | None:
+        expected = self._tally(reference)
+        return float(self._tally(reply) == expected) if expected else None
+
+    def _tally(self, message: Reply | Reference) -> Counter[tuple[str, str]]:
+        return Counter((name, _canonical(text) if self.arguments else "") for name, text in calls(message))
+
+
+def calls(message: Reply | Reference) -> Iterator[tuple[str, str]]:
+    """Yield each call's name and the text of its arguments. What a malformed call lacks is the empty string."""
+    for call in message.tool_calls or ():
+        function = call.get("function") if isinstance(call, dict) else None
+        if not isinstance(function, dict):
+            function = {}
+        name, arguments = function.get("name"), function.get("arguments")
+        if not isinstance(arguments, str):
+            try:
+                arguments = "" if arguments is None else json.dumps(arguments)
+            except (TypeError, ValueError, RecursionError):
+                arguments = "<unreadable>"
+        yield name if isinstance(name, str) else "", arguments
+
+
+def parse_arguments(text: str) -> dict[str, Any] | None:
+    """Return arguments as a dict, or None if they are not a JSON object. No text at all means no arguments."""
+    try:
+        value = json.loads(text.strip() or "{}", parse_float=_number)
+    except (ValueError, RecursionError):
+        return None
+    return value if isinstance(value, dict) else None
+
+
+def _number(text: str) -> float:
+    """JSON has one kind of number, so 2.0 is 2."""
+    value = float(text)
+    return int(value) if value.is_integer() else value
+
+
+def _canonical(text: str) -> str:
+    """Return one spelling for all that mean the same. Text is compared, since to Python `True == 1`."""
+    arguments = parse_arguments(text)
+    try:
+        return text.strip() if arguments is None else json.dumps(arguments, sort_keys=True)
+    except RecursionError:
+        return text.strip()

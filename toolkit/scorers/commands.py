@@ -1,0 +1,105 @@
+"""Overlap of the programs that two turns run, as in the agentic benchmark of mlcommons/endpoints."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from typing import Literal
+
+from ..conversations.conversation import Reference
+from ..endpoints.reply import Reply
+from ..errors import InputError
+from .calls import calls, parse_arguments
+
+_PLAIN_NAMES = """
+    alias apt awk cat conda cp curl cut cython date diff export false find git grep head ls make mkdir mv pip pylint
+    pytest python rm sed sort source tail tee timeout touch tr true uniq unset wc which xargs yum
+"""
+_SYNONYMS = {
+    "apt": ("apt-get",),
+    "awk": ("gawk",),
+    "cat": ("less", "more"),
+    "curl": ("wget",),
+    "find": ("locate",),
+    "grep": ("egrep", "fgrep", "rg", "ag"),
+    "pip": ("pip3",),
+    "python": ("python2", "python3", "py"),
+    "source": (".",),
+    "sphinx": ("sphinx-build", "sphinx-quickstart"),
+}
+_COUNTED = {name: name for name in _PLAIN_NAMES.split()} | {
+    synonym: name for name, synonyms in _SYNONYMS.items() for synonym in synonyms
+}
+_VERSION = re.compile(r"(?:\.\d++){1,2}$")
+_PREFIX = re.compile(r"[A-Za-z_][A-Za-z0-9_]*+=|(?:env|time|nice|sudo|exec|command)$")
+# A backslash before a line end leaves a double quote unclosed, as it does in MLCommons' scorer.
+_QUOTE_BODY = {"'": re.compile(r"[^']*+"), "`": re.compile(r"[^`]*+"), '"': re.compile(r'(?:[^"\\]|\\.)*+')}
+
+
+@dataclass(frozen=True)
+class CommandOverlap:
+    """Multiset intersection over union of the programs in two turns' `bash` calls, from 0 to 1.
+
+    `rules="mlcommons"` gives MLCommons' figures. `rules="parsed"` reads the commands with a shell grammar.
+    A reference that runs none of the counted programs is unscorable.
+    """
+
+    rules: Literal["mlcommons", "parsed"] = "mlcommons"
+
+    def __post_init__(self) -> None:
+        if self.rules not in ("mlcommons", "parsed"):
+            raise InputError(f"No rules {self.rules!r} for command overlap. Pass 'mlcommons' or 'parsed' as rules=.")
+
+    @property
+    def metric(self) -> str:
+        return "command_overlap" if self.rules == "mlcommons" else "command_overlap_parsed"
+
+    def __call__(self, reply: Reply, reference: Reference, /) -> float | None:
+        expected = self._tally(reference)
+        if not expected:
+            return None
+        found = self._tally(reply)
+        return (found & expected).total() / (found | expected).total()
+
+    def programs(self, command: str) -> list[str]:
+        """Return the counted programs in a shell command, in order, with synonyms merged."""
+        if self.rules == "parsed":
+            from .shell import programs_run
+
+            words = programs_run(command)
+        else:
+            words = _leading_words(command)
+        names = (_VERSION.sub("", word.rpartition("/")[2].lower()) for word in words)
+        return [_COUNTED[name] for name in names if name in _COUNTED]
+
+    def _tally(self, message: Reply | Reference) -> Counter[str]:
+        tally: Counter[str] = Counter()
+        for name, text in calls(message):
+            if name == "bash" and (arguments := parse_arguments(text)):
+                command = arguments.get("command") or arguments.get("cmd")
+                if isinstance(command, str):
+                    tally.update(self.programs(command))
+        return tally
+
+
+def _leading_words(command: str) -> list[str]:
+    stages = re.split(r"&&|[|;\n]", _without_quotes(command))
+    return [next((word for word in stage.split() if not _PREFIX.match(word)), "") for stage in stages]
+
+
+def _without_quotes(command: str) -> str:
+    """Replace each closed quotation by a space, in linear time."""
+    pieces, done = [], 0
+    # A mark inside a stretch that failed to close would fail at the same place, so it is not tried.
+    unclosed_until = dict.fromkeys(_QUOTE_BODY, 0)
+    for opening in re.finditer("['\"`]", command):
+        mark, start = opening.group(), opening.start()
+        if start < max(done, unclosed_until[mark]):
+            continue
+        body = _QUOTE_BODY[mark].match(command, start + 1)
+        assert body is not None
+        if command.startswith(mark, body.end()):
+            pieces.append(command[done:start])
+            done = body.end() + 1
+        else:
+            unclosed_until[mark] = body.end()
+    return " ".join([*pieces, command[done:]])
