@@ -1,0 +1,90 @@
+"""A data set of conversations."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from numbers import Integral
+from pathlib import Path
+from typing import TYPE_CHECKING, overload
+
+import pandas as pd
+
+from ..errors import InputError
+from ..files.text import FilePath
+from ..files.values import shown
+from .conversation import Conversation
+from .export import write_flat
+from .lengths import request_lengths, summarise
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class Conversations(Sequence[Conversation]):
+    """Conversations with distinct ids, as `load_conversations` returns them. A slice is a data set too."""
+
+    def __init__(self, conversations: Iterable[Conversation]) -> None:
+        self._conversations = tuple(conversations)
+        repeated = [name for name, count in Counter(each.id for each in self).items() if count > 1]
+        if repeated:
+            raise InputError(f"The ids {shown(repeated)} are used more than once. Give each conversation its own.")
+
+    @overload
+    def __getitem__(self, index: int) -> Conversation: ...
+    @overload
+    def __getitem__(self, index: slice) -> "Conversations": ...
+    def __getitem__(self, index: int | slice) -> "Conversation | Conversations":
+        return Conversations(self._conversations[index]) if isinstance(index, slice) else self._conversations[index]
+
+    def __len__(self) -> int:
+        return len(self._conversations)
+
+    def __iter__(self) -> Iterator[Conversation]:
+        return iter(self._conversations)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Conversations) and self._conversations == other._conversations
+
+    def __repr__(self) -> str:
+        counts = {
+            "conversation": len(self),
+            "group": len({each.group for each in self} - {None}),
+            "request": sum(len(each.turns) for each in self),
+            "reference": sum(each.reference(turn) is not None for each in self for turn in each.turns),
+        }
+        parts = [f"{n:,} {noun}{'s' * (n != 1)}" for noun, n in counts.items() if n or noun != "group"]
+        fields = sorted({name for each in self for name in each.metadata})
+        return f"<{', '.join(parts)}{f'; metadata {shown(fields)}' if fields else ''}>"
+
+    def first_turns(self, n: int) -> "Conversations":
+        """Return the same conversations, each cut to its first `n` requests and their references."""
+        if isinstance(n, bool) or not isinstance(n, Integral) or n < 1:
+            raise InputError(f"Cannot keep the first {n!r} turns. Pass a whole number, 1 or more.")
+        return Conversations(_cut(each, n) for each in self)
+
+    def summary(self) -> pd.DataFrame:
+        """Return a table of turns, lengths, growth per turn and text by role. Lengths are characters, not tokens."""
+        return summarise(self._lengths())
+
+    def plot(self) -> "Figure":
+        """Draw turns, lengths, growth and the share of text by role. Lengths are characters, not tokens."""
+        from ...analyses.figures.dataset import draw_dataset
+
+        return draw_dataset(self._lengths())
+
+    def to_mlcommons(self, path: FilePath) -> Path:
+        """Write the MLCommons flat format, whole or not at all. A name that ends in `.gz` is compressed."""
+        return write_flat(self, path)
+
+    def _lengths(self) -> pd.DataFrame:
+        if not self:
+            raise InputError("There are no conversations to describe. Check the slice that you took.")
+        return request_lengths(self)
+
+
+def _cut(conversation: Conversation, n: int) -> Conversation:
+    if len(conversation.turns) <= n:
+        return conversation
+    last = conversation.turns[n - 1]
+    end = last.end + (conversation.reference(last) is not None)
+    return replace(conversation, messages=conversation.messages[:end], turns=conversation.turns[:n])

@@ -1,0 +1,73 @@
+"""How long a data set's requests are. Token counts depend on the model, so lengths are in characters."""
+
+import json
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import pandas as pd
+
+from .conversation import Conversation, Message
+
+ROLES = ("system", "user", "assistant", "tool")
+
+
+def request_lengths(conversations: Iterable[Conversation]) -> pd.DataFrame:
+    """Return a row per request: `item, turn, input, output, growth`, and a column per role.
+
+    `input` is the recorded history with the tool schemas, `output` the reference, and `growth` the input less that of
+    the turn before. The role columns count each message once, in the first row that it belongs to.
+    """
+    frame = pd.DataFrame([row for each in conversations for row in _rows(each)])
+    frame["growth"] = frame.groupby("item", sort=False)["input"].diff()
+    return frame
+
+
+def _rows(conversation: Conversation) -> Iterator[dict[str, Any]]:
+    messages, sizes = conversation.messages, [_characters(each) for each in conversation.messages]
+    usual_tools = _schema_characters(conversation.tools)
+    history = sent = counted = 0
+    for number, turn in enumerate(conversation.turns, 1):
+        history += sum(sizes[sent : turn.end])
+        answered = conversation.reference(turn) is not None
+        stop = len(messages) if number == len(conversation.turns) else turn.end + answered
+        by_role = dict.fromkeys(ROLES, 0)
+        for index in range(counted, stop):
+            by_role[messages[index]["role"]] += sizes[index]
+        sent, counted = turn.end, stop
+        yield {
+            "item": conversation.id,
+            "turn": number,
+            "input": history + (usual_tools if turn.tools is None else _schema_characters(turn.tools)),
+            "output": sizes[turn.end] if answered else float("nan"),
+            **by_role,
+        }
+
+
+def _schema_characters(tools: list[dict[str, Any]]) -> int:
+    return len(json.dumps(tools, ensure_ascii=False)) if tools else 0
+
+
+def _characters(message: Message) -> int:
+    content = message.get("content") or ""
+    texts = [content] if isinstance(content, str) else [part.get("text") or "" for part in content]
+    texts.append(message.get("reasoning_content") or "")
+    texts += [call["function"][field] for call in message.get("tool_calls") or () for field in ("name", "arguments")]
+    return sum(map(len, texts))
+
+
+def summarise(lengths: pd.DataFrame) -> pd.DataFrame:
+    """Return a row per measure. A role's rows are by conversation, and its `share` is of all the recorded text."""
+    by_item = lengths.groupby("item", sort=False)
+    measures = {
+        "turns per conversation": by_item.size(),
+        "input characters per request": lengths["input"],
+        "output characters per reference": lengths["output"].dropna(),
+        "input growth in characters per turn": lengths["growth"].dropna(),
+    } | {f"{role} characters per conversation": by_item[role].sum() for role in ROLES}
+    table = pd.DataFrame(
+        [(len(x), x.mean(), x.min(), x.median(), x.quantile(0.95), x.max(), x.sum()) for x in measures.values()],
+        index=pd.Index(list(measures), name="measure"),
+        columns=["count", "mean", "min", "median", "p95", "max", "total"],
+    ).round(1)
+    text = table["total"].tail(len(ROLES))
+    return table.astype({"total": int}).assign(share=(text / text.sum()).round(3))

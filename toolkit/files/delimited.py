@@ -1,0 +1,115 @@
+"""CSV and its relatives, as spreadsheets and people save them. Every cell stays text."""
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator
+from itertools import islice
+
+import pandas as pd
+
+from ..errors import InputError
+from .records import MAX_LINE
+from .values import Place, fold, shown
+
+_DELIMITERS = "\t;,| "
+_SAMPLE = 200  # Rows that decide the delimiter and the header.
+Row = tuple[int, list[str]]
+
+
+def parse_delimited(text: str, name: str, expect: Collection[str] = ()) -> pd.DataFrame:
+    """Return the table in a text, indexed by line. A row that has one of the names in `expect` is the header."""
+    if "\0" in text[:200]:
+        raise InputError(f"{name} is not a text file. Save it as CSV, JSON Lines or Parquet.")
+    # The limit belongs to the whole process, and its default is shorter than a long reply.
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
+    expected = {fold(each) for each in expect}
+    declared = re.match(r'\s*"?sep=(.)"?[^\w\r\n]*(?=[\r\n])', text, re.IGNORECASE)
+    if declared:
+        text = "\n" * declared[0].count("\n") + text[declared.end() :]
+    delimiter = declared[1] if declared else max(_DELIMITERS, key=lambda each: _fit(text, each, expected))
+    rows = list(_rows(text, delimiter, name))
+    if not rows:
+        raise InputError(f"{name} is empty. Check that it was written or copied in full.")
+    start = _header_index(rows[:_SAMPLE], expected)
+    frame = _frame(rows[start], rows[start + 1 :], name, delimiter)
+    frame.attrs["delimiter"] = delimiter
+    return frame
+
+
+def _rows(text: str, delimiter: str, name: str) -> Iterator[Row]:
+    """Yield each row that has a value, with the line it starts on."""
+    # Space-aligned columns have runs of the delimiter. Elsewhere a cell's leading space is part of a reply.
+    spaced = delimiter == " " or re.search(rf'\A\s*"[^"\r\n]*"{re.escape(delimiter)} "', text) is not None
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, strict=True, skipinitialspace=spaced)
+    line = 1
+    try:
+        for cells in reader:
+            if any(cell.strip() for cell in cells):
+                yield line, cells
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise Place(name, "line", line).error(
+            f"cannot read the row ({error}). Close each quoted cell, and double any quote inside one. "
+            f"A cell may have up to {MAX_LINE:,} characters."
+        ) from None
+
+
+def _fit(text: str, delimiter: str, expected: set[str]) -> tuple[bool, bool, float, int]:
+    """Rank a delimiter by whether it gives the expected names, and then by how regular a table it gives."""
+    rows: list[Row] = []
+    try:
+        for row in islice(_rows(text[: 2**20], delimiter, ""), _SAMPLE):
+            rows.append(row)
+    except InputError:
+        pass  # A wrong delimiter, or the sample ends inside a quoted cell: the rows so far are the evidence.
+    if not rows:
+        return False, False, 0, 0
+    table = rows[_header_index(rows, expected) :]
+    header = table[0][1]
+    if len(header) < 2:
+        return False, False, 0, 0
+    named = any(fold(cell) in expected for cell in header)
+    regular = sum(len(cells) == len(header) for _, cells in table)
+    return named and (delimiter != " " or regular == len(table)), delimiter != " ", regular, len(header)
+
+
+def _header_index(rows: list[Row], expected: set[str]) -> int:
+    """Return which row names the columns. Titles and notes above it have fewer cells than the table."""
+    filled = [sum(bool(cell.strip()) for cell in cells) for _, cells in rows]
+    matches = [len({fold(cell) for cell in cells} & expected) for _, cells in rows]
+    counts = Counter(count for count in filled if count > 1)
+    usual = max(counts, key=lambda count: (counts[count], count), default=1)
+    for index, (_, cells) in enumerate(rows):
+        unnamed_index = not cells[0].strip()
+        comment = cells[0].startswith("#") and cells[0].strip() != "#" and not matches[index]
+        known = matches[index] > 1 and matches[index] == max(matches)
+        if known or (filled[index] + unnamed_index >= usual and not comment and matches[index] * 2 >= max(matches) - 1):
+            return index
+    return 0
+
+
+def _frame(header: Row, rows: list[Row], name: str, delimiter: str) -> pd.DataFrame:
+    names = [cell.strip() for cell in header[1]]
+    while not names[-1]:
+        names.pop()
+    lines, body = [], []
+    for line, cells in rows:
+        if cells == header[1] or cells[0] == "\ufeff" + header[1][0]:  # Files joined end to end repeat the header.
+            continue
+        if len(cells) < len(names) and cells[0].startswith("#"):
+            continue
+        if len(cells) < len(names) or any(cell.strip() for cell in cells[len(names) :]):
+            raise Place(name, "line", line).error(
+                f"the row has {len(cells)} cells, {shown(cells)}, but the header on line {header[0]} has {len(names)}. "
+                f"Give it one cell for each column, and put quotes round any value that contains {delimiter!r}."
+            )
+        lines.append(line)
+        body.append(cells[: len(names)])
+    used = [index for index, each in enumerate(names) if each or any(cells[index].strip() for cells in body)]
+    columns = [names[index] or f"Unnamed: {index}" for index in used]
+    if repeated := [each for each, count in Counter(columns).items() if count > 1]:
+        raise Place(name, "line", header[0]).error(f"the header has {shown(repeated)} twice. Rename or remove one.")
+    frame = pd.DataFrame(body, index=pd.Index(lines, name="line"), columns=range(len(names)), dtype=object)
+    return frame[used].set_axis(columns, axis="columns")

@@ -1,0 +1,88 @@
+"""Values as readers hand them on: plain JSON, names in any letter case, and the place each came from."""
+
+import math
+import re
+import reprlib
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from ..errors import InputError
+
+MAX_DEPTH = 100
+TOO_DEEP = f"values are nested more than the limit of {MAX_DEPTH} levels deep. Flatten them."
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+class Place(NamedTuple):
+    """Where a value stands in the user's input, such as `chats.jsonl, line 3`."""
+
+    source: str
+    unit: str
+    number: int
+    within: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.source}, {self.unit} {self.number}{self.within}"
+
+    def at(self, part: str) -> "Place":
+        return self._replace(within=f"{self.within}, {part}")
+
+    def error(self, problem: str) -> InputError:
+        return InputError(f"{self}: {problem}")
+
+
+@lru_cache(maxsize=1024)
+def fold(name: str) -> str:
+    """Return what `tool_calls`, `Tool Calls` and `toolCalls` have in common."""
+    return re.sub(r"[\s_-]+", "", name).casefold()
+
+
+def shown(value: Any) -> str:
+    """Return a value as a message can quote it, however long it is."""
+    quoter = reprlib.Repr()
+    quoter.maxstring, quoter.maxlist, quoter.maxlevel = 60, 20, 2
+    return quoter.repr(value)
+
+
+def whole(value: Any) -> Any:
+    """Return 3 for 3.0, which is how pandas saves the integers of a column with gaps."""
+    return int(value) if isinstance(value, float) and value.is_integer() and abs(value) <= 2**53 else value
+
+
+def plain(value: Any, place: Place, depth: int = 0) -> Any:
+    """Return a deep copy made of JSON's types. Every kind of missing value becomes None.
+
+    Half a surrogate pair, as left by cutting an emoji in two, becomes U+FFFD: no server or database can take it.
+    """
+    if isinstance(value, str):
+        if not value.isascii() and _SURROGATE.search(value):
+            return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+        return str.__str__(value)
+    if value is None or isinstance(value, int):
+        return value
+    if isinstance(value, float):
+        return None if math.isnan(value) else float(value)
+    if depth >= MAX_DEPTH:
+        raise place.error(TOO_DEEP)
+    if isinstance(value, Mapping):
+        return {plain(str(key), place): plain(each, place, depth + 1) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(each, place, depth + 1) for each in value]
+    return plain(_converted(value, place), place, depth + 1)
+
+
+def _converted(value: Any, place: Place) -> Any:
+    from decimal import Decimal
+    from uuid import UUID
+
+    import pandas as pd
+
+    if value is pd.NA or value is pd.NaT:
+        return None
+    if isinstance(value, Decimal | UUID):
+        return float(value) if isinstance(value, Decimal) else str(value)
+    for method in ("tolist", "isoformat", "model_dump"):  # NumPy, dates, and the OpenAI client's messages
+        if hasattr(value, method):
+            return getattr(value, method)()
+    raise place.error(f"{shown(value)} is of type {type(value).__name__}. Use text, numbers, lists and dicts.")
