@@ -46,3 +46,6 @@ def save(drawn: Axes | Figure, path: str | Path) -> Path:
     with mpl.rc_context({"pdf.fonttype": 42, "svg.fonttype": "path"}):
         figure.savefig(path, dpi=300)
     return path
+
+
+save_figure = save  # its public name

@@ -1,0 +1,276 @@
+"""The result of comparing two arms."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ..arguments import Bounds
+from ..inference.finding import Finding, Method, Verdict
+from ..inference.intervals import Interval, guarded_interval
+from ..planning.sizes import to_detect, to_equate
+from ..scores.table import UNFINISHED
+from . import methods, wording
+from .markup import card_html, card_text
+from .options import Options
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+class Flips(NamedTuple):
+    """How many items the candidate scores better on, worse on, and the same on."""
+
+    better: int
+    worse: int
+    same: int
+
+
+class Ratio(NamedTuple):
+    """The geometric mean over items of candidate / baseline, with its interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Workings:
+    """How a comparison was made. `family` is the number of comparisons that Holm's correction covered."""
+
+    options: Options
+    method: Method
+    extremes: tuple[Finding, ...]
+    of_effects: bool
+    family: int = 1
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Comparison:
+    """A paired comparison. Every difference is candidate minus baseline, in the score's units.
+
+    `low` and `high` are the guarded interval, which decides equivalence. `bootstrap` is the item bootstrap's, which
+    holds only if unseen items are like these. `p_value` allows for planned looks and, in a table, for the other
+    rows; `unadjusted_p_value` leaves the other rows out. `failures` counts each arm's missing scores by kind.
+    `pairs` has a row per item, and `slice` is the column and value that a table's row is limited to.
+    """
+
+    baseline: str
+    candidate: str
+    metric: str | None
+    unit: str | None
+    bounds: Bounds | None
+    higher_is_better: bool
+    margin: float | None
+    confidence: float
+    baseline_mean: float
+    candidate_mean: float
+    difference: float
+    low: float
+    high: float
+    bootstrap: Interval
+    p_value: float
+    unadjusted_p_value: float
+    failures: dict[str, dict[str, int]]
+    unscorable: int
+    warnings: tuple[str, ...]
+    pairs: pd.DataFrame
+    slice: tuple[str, Any] | None = None
+    _workings: Workings = field()
+
+    @property
+    def verdict(self) -> Verdict:
+        """One of "different", "negligible" (real, but inside the margin), "equivalent" and "inconclusive"."""
+        return self._verdict_of(Finding(self.difference, self.low, self.high, self.p_value))
+
+    @property
+    def detected(self) -> bool:
+        return self.verdict in ("different", "negligible")
+
+    @property
+    def direction(self) -> str | None:
+        """Whether a detected change makes the candidate "better" or "worse"; None if none was detected."""
+        if not self.detected:
+            return None
+        return "better" if (self.difference > 0) == self.higher_is_better else "worse"
+
+    @property
+    def non_inferior(self) -> bool | None:
+        """Whether the interval rules out harm as large as the margin; None without a margin and a known range."""
+        if self.margin is None or self.bounds is None:
+            return None
+        return (-self.low if self.higher_is_better else self.high) < self.margin
+
+    @property
+    def items(self) -> int:
+        return len(self.pairs)
+
+    @property
+    def turns(self) -> int:
+        return int(self.pairs["turns"].sum())
+
+    @property
+    def flips(self) -> Flips:
+        gains = self.pairs["difference"] * (1 if self.higher_is_better else -1)
+        return Flips(int((gains > 0).sum()), int((gains < 0).sum()), int((gains == 0).sum()))
+
+    @property
+    def ratio(self) -> Ratio | None:
+        """Candidate over baseline, for latencies and the like; None unless every item's scores are above 0.
+
+        The interval is guarded on the log scale, by one more item at the largest ratio seen or at 2 if that is more.
+        """
+        means = self.pairs[["baseline", "candidate"]].to_numpy()
+        if self._workings.of_effects or (means <= 0).any():
+            return None
+        logs = np.log(means[:, 1]) - np.log(means[:, 0])
+        reach, method = max(np.abs(logs).max(), math.log(2)), self._workings.method
+        ends = guarded_interval(logs, self._weights, (-reach, reach), method.design.alpha(method.alpha))
+        return Ratio(*np.exp(np.minimum([np.average(logs, weights=self._weights), *ends], 700)).tolist())
+
+    @property
+    def missing(self) -> int:
+        """The number of scores, over all arms, that failed, are unfinished, or have no row."""
+        return sum(sum(kinds.values()) for kinds in self.failures.values())
+
+    @property
+    def missing_bounds(self) -> Interval | None:
+        """The lowest and highest difference that the missing scores allow; None if the range is unknown."""
+        if extremes := self._workings.extremes:
+            return extremes[0].difference, extremes[1].difference
+        return None if self.missing else (self.difference, self.difference)
+
+    @property
+    def missing_could_overturn(self) -> bool:
+        """Whether the missing scores, at their extremes, would give another verdict or direction."""
+        if self.missing and not self._workings.extremes:
+            return True
+        return any(
+            self._verdict_of(extreme) != self.verdict or (self.detected and extreme.difference * self.difference < 0)
+            for extreme in self._workings.extremes
+        )
+
+    @property
+    def unfinished(self) -> bool:
+        return any(kind in UNFINISHED for kinds in self.failures.values() for kind in kinds)
+
+    @property
+    def looks(self) -> tuple[int, ...]:
+        return self._workings.method.design.looks
+
+    @property
+    def look(self) -> int | None:
+        """Which of the planned `looks` this is, from 1."""
+        return self._workings.method.design.look
+
+    @property
+    def unplanned_look(self) -> bool:
+        design = self._workings.method.design
+        return design.off_plan or design.extended
+
+    @property
+    def more_items(self) -> int | None:
+        """Roughly how many more items like these give an 80% chance of a verdict.
+
+        None if there is a verdict, or if no number would do: the arms tie and equivalence cannot be claimed.
+        """
+        if self.verdict != "inconclusive":
+            return None
+        method = self._workings.method
+        alpha = replace(method.design, reached=max(self.looks, default=0)).alpha(method.alpha)
+        totals = [to_detect(self.difference, self._spread, method.binary, alpha / self._workings.family, 0.8)]
+        if self.margin is not None and method.bounded:
+            totals.append(
+                to_equate(self.margin, self.difference, self._spread, method.reach, method.binary, alpha, 0.8)
+            )
+        needed = min((total for total in totals if total), default=None)
+        return needed and max(1, needed - self.items)
+
+    @property
+    def summary(self) -> str:
+        """The result in one sentence."""
+        return wording.summary(self)
+
+    @property
+    def methods(self) -> str:
+        """A paragraph for a paper that says how this result was computed."""
+        return methods.paragraph([self])
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the result as plain values that strict JSON can hold."""
+        values = {name: _plain(getattr(self, name)) for name in REPORTED}
+        options = self._workings.options
+        return values | {
+            "interval_method": "tango" if self._workings.method.binary else "guarded t",
+            "bootstrap_method": options.bootstrap,
+            "weight": options.weight,
+            "failure_policy": options.failures,
+            "resamples": int(options.resamples),
+            "seed": int(options.seed),
+        }
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        """Draw the items' paired scores beside the difference, its intervals and the margin."""
+        from ..figures.estimation import draw_estimation
+
+        return draw_estimation(self, ax)
+
+    def plot_flips(self, ax: Axes | None = None) -> Axes:
+        """Draw how many items went from each baseline score to each candidate score."""
+        from ..figures.flips import draw_flips
+
+        return draw_flips(self, ax)
+
+    def __repr__(self) -> str:
+        return card_text(self.summary, wording.details(self), self.warnings)
+
+    def _repr_html_(self) -> str:
+        return card_html(self.summary, wording.details(self), self.warnings)
+
+    def _verdict_of(self, finding: Finding) -> Verdict:
+        return finding.verdict(self._workings.method.alpha, self.margin if self.bounds else None)
+
+    @property
+    def _weights(self) -> np.ndarray:
+        by_turn = self._workings.options.weight == "turn"
+        return self.pairs["turns"].to_numpy(dtype=float) if by_turn else np.ones(self.items)
+
+    @property
+    def _spread(self) -> float:
+        """The standard deviation of an item's pull on the mean difference."""
+        pulls = (self.pairs["difference"].to_numpy() - self.difference) * self._weights / self._weights.mean()
+        return float(np.sort(pulls).std(ddof=1))
+
+    @property
+    def _widest(self) -> Interval:
+        """The interval stretched over whatever the missing scores may be, where their range is known."""
+        extremes = self._workings.extremes
+        return min([self.low, *(e.low for e in extremes)]), max([self.high, *(e.high for e in extremes)])
+
+    def _corrected(self, p_value: float, family: int) -> Comparison:
+        """Return this result as one of a family. The missing scores' extremes are held to the same threshold."""
+        factor = p_value / self.p_value if self.p_value > 0 and p_value < 1 else family
+        extremes = tuple(replace(extreme, p_value=extreme.p_value * factor) for extreme in self._workings.extremes)
+        return replace(self, p_value=p_value, _workings=replace(self._workings, extremes=extremes, family=family))
+
+
+REPORTED = """
+    verdict direction summary baseline candidate metric slice unit difference low high bootstrap p_value
+    unadjusted_p_value confidence margin non_inferior baseline_mean candidate_mean ratio items turns flips bounds
+    higher_is_better failures unscorable missing missing_bounds missing_could_overturn unfinished looks look
+    unplanned_look more_items warnings
+""".split()  # noqa: SIM905
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Flips | Ratio):
+        return value._asdict()
+    if isinstance(value, dict):
+        return {key: _plain(inner) for key, inner in value.items()}
+    if isinstance(value, tuple):
+        return [_plain(inner) for inner in value]
+    return value

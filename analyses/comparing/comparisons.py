@@ -1,0 +1,150 @@
+"""A family of comparisons, as a table."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from . import markup, methods
+from .comparison import Comparison
+from .markup import decimal, p_text, percent
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+MARKS = {
+    "†": ("missing_could_overturn", "Missing scores could overturn this verdict."),
+    "‡": ("unplanned_look", "An unplanned look: a wrong verdict is likelier than stated."),
+    "§": ("unfinished", "The run is unfinished."),
+}
+NUMERIC = ("Items", "Missing", "Baseline", "Mean", "Difference", "p (Holm)", "p")
+
+
+def marked_verdict(result: Comparison) -> str:
+    """Return the verdict with its direction and the marks of any reservations."""
+    direction = f" ({result.direction})" if result.direction and not result._workings.of_effects else ""
+    return result.verdict + direction + "".join(mark for mark, (flag, _) in MARKS.items() if getattr(result, flag))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparisons:
+    """Comparisons whose p-values and verdicts carry Holm's correction. Each interval holds for its own row.
+
+    Iterate or index to get each `Comparison`. `skipped` says which had too few items to be made, and why.
+    """
+
+    _results: tuple[Comparison, ...]
+    skipped: tuple[str, ...] = ()
+
+    def __iter__(self) -> Iterator[Comparison]:
+        return iter(self._results)
+
+    def __len__(self) -> int:
+        return len(self._results)
+
+    def __getitem__(self, index: int) -> Comparison:
+        return self._results[index]
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """The rows' distinct warnings, and what was skipped."""
+        found = [warning for result in self for warning in result.warnings]
+        return (*dict.fromkeys(found), *(f"Left out {reason}" for reason in self.skipped))
+
+    @property
+    def methods(self) -> str:
+        """A paragraph for a paper that says how the table was computed."""
+        left_out = f" Comparisons with fewer than two usable items ({len(self.skipped)}) were not made."
+        return methods.paragraph(self._results) + (left_out if self.skipped else "")
+
+    def frame(self) -> pd.DataFrame:
+        """Return a row per comparison, with unrounded numbers. The column `slice` holds the value of `by`."""
+        names = ["items", "baseline_mean", "candidate_mean", "difference", "low", "high"]
+        later = ["p_value", "unadjusted_p_value", "margin", "verdict", "direction", "non_inferior", "more_items"]
+        later += ["missing", *(flag for flag, _ in MARKS.values())]
+        return pd.DataFrame(
+            {"baseline": result.baseline, "candidate": result.candidate, "metric": result.metric, "unit": result.unit}
+            | ({"slice": result.slice[1]} if result.slice else {})
+            | {name: getattr(result, name) for name in names}
+            | {"bootstrap_low": result.bootstrap[0], "bootstrap_high": result.bootstrap[1]}
+            | {name: getattr(result, name) for name in later}
+            for result in self
+        ).astype({"more_items": "Int64"})
+
+    def to_markdown(self) -> str:
+        """Return the table and its notes as GitHub-flavoured Markdown."""
+        cells = self._cells()
+        return markup.table_markdown(cells, self._notes(), _alignment(cells))
+
+    def to_latex(self) -> str:
+        """Return a `tabular` and its notes, to go inside a `table`. It needs the booktabs package."""
+        cells = self._cells()
+        return markup.table_latex(cells, self._notes(), _alignment(cells))
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        """Draw a forest plot: each row's difference and intervals, against the margin."""
+        from ..figures.forest import draw_forest
+
+        return draw_forest(self._results, ax)
+
+    def plot_trend(self, ax: Axes | None = None) -> Axes:
+        """Draw the difference along the slices, such as by turn depth, with a line for each candidate."""
+        from ..figures.trend import draw_trend
+
+        return draw_trend(self._results, ax)
+
+    def __repr__(self) -> str:
+        return markup.table_text(self._cells(), self._notes())
+
+    def _repr_html_(self) -> str:
+        return markup.table_html(self._cells(), self._notes())
+
+    def _cells(self) -> pd.DataFrame:
+        return pd.DataFrame([self._row(result) for result in self])
+
+    def _row(self, result: Comparison) -> dict[str, str]:
+        width = result.high - result.low
+        row = {"Candidate": result.candidate}
+        if len({other.metric for other in self}) > 1:
+            row["Metric"] = _metric(result)
+        if result.slice:
+            row[f"By {result.slice[0]}"] = str(result.slice[1])
+        row["Items"] = f"{result.items:,}"
+        if any(other.missing for other in self):
+            row["Missing"] = f"{result.missing:,}"
+        low, high = (decimal(end, width, signed=True) for end in (result.low, result.high))
+        return row | {
+            "Baseline": decimal(result.baseline_mean, width),
+            "Mean": decimal(result.candidate_mean, width),
+            "Difference": decimal(result.difference, width, signed=True),
+            f"{percent(result.confidence)} interval": f"{low} to {high}",
+            "p (Holm)" if len(self) > 1 else "p": p_text(result.p_value),
+            "Verdict": marked_verdict(result),
+        }
+
+    def _notes(self) -> list[str]:
+        metrics = {_metric(result): result.margin for result in self}
+        subject = f" in {next(iter(metrics))}" if len(metrics) == 1 else ""
+        first = f'Differences{subject} are candidate minus "{self[0].baseline}", with guarded intervals.'
+        margins = [
+            f"±{margin:g}" + (f" for {metric}" if len(metrics) > 1 else "")
+            for metric, margin in metrics.items()
+            if margin is not None
+        ]
+        first += f" Margin: {', '.join(margins)}." if margins else ""
+        first += " Intervals and p-values allow for planned looks." if any(result.looks for result in self) else ""
+        if any(result.detected and result.low <= 0 <= result.high for result in self):
+            first += " An interval can include 0 beside a detected change: it allows for rare items unlike these."
+        marks = [f"{mark} {note}" for mark, (flag, note) in MARKS.items() if any(getattr(r, flag) for r in self)]
+        return [first, *marks, *(f"Warning: {warning}" for warning in self.warnings)]
+
+
+def _metric(result: Comparison) -> str:
+    return (result.metric or "score") + (f" ({result.unit})" if result.unit else "")
+
+
+def _alignment(cells: pd.DataFrame) -> str:
+    return "".join("r" if column in NUMERIC or column.endswith("% interval") else "l" for column in cells.columns)

@@ -1,0 +1,119 @@
+"""Numbers, cards and tables as text, HTML, Markdown and LaTeX. A user's text stays text in each."""
+
+import html
+import math
+import re
+from collections.abc import Iterable, Sequence
+
+import pandas as pd
+
+Details = Sequence[tuple[str, str]]
+
+LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "[": "{[}",  # after a row's \\, a bare [ or * would be read as its option
+    "]": "{]}",
+    "*": "{*}",
+    "−": "$-$",
+    "±": r"$\pm$",
+    "×": r"$\times$",
+    "†": r"\dag{}",
+    "‡": r"\ddag{}",
+    "§": r"\S{}",
+}
+
+
+def decimal(value: float, width: float, signed: bool = False) -> str:
+    """Write a number to the precision that an interval of this width supports. Only 0 is written as 0."""
+    if value == 0:
+        return "0"
+    places = max(0, 2 - math.floor(math.log10(width / 2))) if width > 0 else 3
+    places = min(places, 3) if width >= 0.02 else places
+    sign = "+" if signed else ""
+    text = f"{value:{sign},.{places}f}"
+    if not text.strip("+-0.") or len(text) > 16:
+        text = f"{value:{sign}.{1 if abs(value) < width / 10 else 4}g}"
+    return text.replace("-", "−", 1) if value < 0 else text
+
+
+def p_text(p_value: float) -> str:
+    """Three decimals, or four where rounding would land on a usual threshold."""
+    if p_value < 0.001:
+        return "< 0.001"
+    return f"{p_value:.4f}" if round(p_value, 3) in (0.01, 0.05) else f"{p_value:.3f}"
+
+
+def percent(share: float) -> str:
+    return f"{100 * share:.6g}%"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def one_line(text: object) -> str:
+    """Drop line breaks and control characters, which would break a row or drive a terminal."""
+    return " ".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", str(text)).split())
+
+
+def escape_html(text: str) -> str:
+    # Notebooks typeset whatever lies between two dollar signs within one element.
+    return html.escape(one_line(text)).replace("$", "<span>$</span>")
+
+
+def escape_markdown(text: str) -> str:
+    return re.sub(r"([\\`*_\[\]|$~&#@]|<(?! ))", r"\\\1", one_line(text)).replace("://", r"\://")
+
+
+def escape_latex(text: str) -> str:
+    return "".join(LATEX.get(character, character) for character in one_line(text))
+
+
+def card_text(summary: str, details: Details, warnings: Iterable[str]) -> str:
+    width = max(len(label) for label, _ in details)
+    lines = [f"  {label:<{width}}  {one_line(value)}" for label, value in details]
+    return "\n".join([one_line(summary), *lines, *(f"Warning: {one_line(warning)}" for warning in warnings)])
+
+
+def card_html(summary: str, details: Details, warnings: Iterable[str]) -> str:
+    rows = "".join(_html_row("td", row) for row in details)
+    notes = "".join(f"<p><b>Warning:</b> {escape_html(warning)}</p>" for warning in warnings)
+    return f"<div><p><b>{escape_html(summary)}</b></p>{notes}<table>{rows}</table></div>"
+
+
+def _html_row(tag: str, cells: Iterable[str]) -> str:
+    return "<tr>" + "".join(f'<{tag} style="text-align:left">{escape_html(cell)}</{tag}>' for cell in cells) + "</tr>"
+
+
+def _rows(cells: pd.DataFrame) -> list[list[str]]:
+    return [list(cells.columns), *cells.to_numpy().tolist()]
+
+
+def table_text(cells: pd.DataFrame, notes: Sequence[str]) -> str:
+    rows = [[one_line(cell) for cell in row] for row in _rows(cells)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join([*("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows), *map(one_line, notes)])
+
+
+def table_html(cells: pd.DataFrame, notes: Sequence[str]) -> str:
+    head, *body = _rows(cells)
+    table = f"<thead>{_html_row('th', head)}</thead><tbody>{''.join(_html_row('td', row) for row in body)}</tbody>"
+    return f"<div><table>{table}</table>{''.join(f'<p>{escape_html(note)}</p>' for note in notes)}</div>"
+
+
+def table_markdown(cells: pd.DataFrame, notes: Sequence[str], alignment: str) -> str:
+    head, *body = ("| " + " | ".join(map(escape_markdown, row)) + " |" for row in _rows(cells))
+    rule = "|" + "|".join("---:" if side == "r" else ":---" for side in alignment) + "|"
+    return "\n\n".join(["\n".join([head, rule, *body]), *map(escape_markdown, notes)]) + "\n"
+
+
+def table_latex(cells: pd.DataFrame, notes: Sequence[str], alignment: str) -> str:
+    head, *body = (" & ".join(map(escape_latex, row)) + r" \\" for row in _rows(cells))
+    lines = [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", head, r"\midrule", *body, r"\bottomrule"]
+    footer = r"\par\smallskip{\footnotesize " + " ".join(map(escape_latex, notes)) + r"\par}"
+    return "\n".join([*lines, r"\end{tabular}", footer]) + "\n"

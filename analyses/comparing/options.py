@@ -1,0 +1,36 @@
+"""The settings of a comparison, checked once."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from ..arguments import choice, error_rate, number, whole
+from ..inference.bootstrap import BOOTSTRAPS, Bootstrap
+from ..scores.turns import POLICIES, Policy
+
+Weight = Literal["item", "turn"]
+
+
+@dataclass(frozen=True)
+class Options:
+    confidence: float = 0.95
+    weight: Weight = "item"
+    failures: Policy = "drop"
+    bootstrap: Bootstrap = "percentile"
+    resamples: int = 10_000
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        error_rate(self.confidence)
+        choice("weight", self.weight, ("item", "turn"))
+        choice("failures", self.failures, POLICIES)
+        choice("bootstrap", self.bootstrap, BOOTSTRAPS)
+        whole("resamples", self.resamples, 100, 1_000_000)
+        whole("seed", self.seed, 0, 2**64)
+
+    @property
+    def alpha(self) -> float:
+        return error_rate(self.confidence)
+
+
+def checked_margin(margin: float | None) -> float | None:
+    return None if margin is None else number("margin", margin, above=0)

@@ -1,0 +1,53 @@
+"""The marks that every figure of a difference shares."""
+
+import textwrap
+from typing import Any
+
+from matplotlib.axes import Axes
+
+from ..comparing.comparison import Comparison
+from ..comparing.comparisons import MARKS
+from ..comparing.markup import one_line
+from .canvas import BLUE, FONT_SIZE, GREEN, plain
+
+INK = "#333333"
+SMALL = FONT_SIZE - 1
+
+
+def draw_effect(ax: Axes, result: Comparison, at: float, upright: bool, colour: str = BLUE, marker: str = "o") -> None:
+    """Draw the guarded interval thin, the item bootstrap thick, and the difference as a dot."""
+
+    def line(values: list[float], **style: Any) -> None:
+        places = [at] * len(values)
+        ax.plot(*((places, values) if upright else (values, places)), color=colour, solid_capstyle="butt", **style)
+
+    line([result.low, result.high], linewidth=1)
+    line(list(result.bootstrap), linewidth=3.2)
+    line([result.difference], marker=marker, markersize=4.5, markerfacecolor="white", markeredgewidth=1, zorder=4)
+
+
+def draw_reference(ax: Axes, margin: float | None, upright: bool) -> None:
+    """Draw the line of no difference, and the margin as a band around it."""
+    (ax.axhline if upright else ax.axvline)(0, color=INK, linewidth=0.6, zorder=1)
+    if margin is not None:
+        band = (ax.axhspan if upright else ax.axvspan)(-margin, margin, color=GREEN, alpha=0.15, linewidth=0, zorder=0)
+        band.sticky_edges.x.clear()
+        band.sticky_edges.y.clear()
+
+
+def score_label(result: Comparison) -> str:
+    return plain(result.metric or "score", 30) + (f" ({plain(result.unit, 10)})" if result.unit else "")
+
+
+def wrapped(text: object, width: int, lines: int = 2) -> str:
+    """Return a user's text on a few short lines."""
+    parts = textwrap.wrap(one_line(text), width) or [""]
+    kept = [*parts[: lines - 1], " ".join(parts[lines - 1 :])]
+    return "\n".join(plain(part, width) for part in kept if part)
+
+
+def reservations(*results: Comparison) -> str:
+    """Return the key to the marks on these results' verdicts, so that a figure can travel without its table."""
+    short = {"†": "missing scores could overturn", "‡": "unplanned look", "§": "unfinished run"}
+    used = [mark for mark, (flag, _) in MARKS.items() if any(getattr(result, flag) for result in results)]
+    return "  ".join(f"{mark} {short[mark]}" for mark in used)

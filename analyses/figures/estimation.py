@@ -1,0 +1,88 @@
+"""The estimation plot: the items' paired scores on the left, their mean difference on the right."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.ticker import MaxNLocator
+
+from ..comparing.comparison import Comparison
+from ..comparing.comparisons import marked_verdict
+from ..comparing.markup import counted, percent
+from .canvas import BLUE, FONT_SIZE, GREY, ORANGE, axes
+from .effects import INK, SMALL, draw_effect, draw_reference, reservations, score_label, wrapped
+
+MOST_LEVELS = 7  # up to this many distinct scores are drawn as counts
+MOST_LINES = 1_000
+LEFT, RIGHT = -0.5, 2.5
+
+
+def draw_estimation(result: Comparison, ax: Axes | None) -> Axes:
+    ax = axes(ax)
+    pairs = result.pairs[["baseline", "candidate"]].to_numpy().round(12)
+    levels = np.unique(pairs)
+    _draw_paths(ax, pairs, result.higher_is_better)
+    if levels.size <= MOST_LEVELS and (levels.size == 1 or np.diff(levels).min() > np.ptp(levels) / 16):
+        _draw_counts(ax, pairs)
+    means = [result.baseline_mean, result.candidate_mean]
+    ax.plot([0, 1], means, color="black", linewidth=1.4, marker="D", markersize=3.5, zorder=5)
+    ax.set_xlim(LEFT, RIGHT)
+    ax.set_xticks([0, 1], [wrapped(name, 12, 3) for name in (result.baseline, result.candidate)])
+    ax.spines["bottom"].set_bounds(LEFT, 1.5)
+    ax.set_ylabel(score_label(result))
+    ax.set_xlabel(reservations(result), fontsize=SMALL)
+    ax.set_title(f"{marked_verdict(result).capitalize()}, {counted(result.items, 'item')}", fontsize=FONT_SIZE)
+    _draw_difference(ax.inset_axes((0.76, 0, 0.24, 1)), result)
+    return ax
+
+
+def _draw_paths(ax: Axes, pairs: np.ndarray, higher_is_better: bool) -> None:
+    """Draw a line for each distinct pair of scores, as thick as it is common. Blue is better and orange worse."""
+    paths, counts = np.unique(pairs, axis=0, return_counts=True)
+    if len(paths) > MOST_LINES:
+        # Lines that print on top of each other are merged, which keeps the file small.
+        step = np.ptp(pairs) / 40
+        paths, counts = np.unique(np.round((pairs - pairs.min()) / step), axis=0, return_counts=True)
+        paths = pairs.min() + paths * step
+    gains = np.sign(paths[:, 1] - paths[:, 0]) * (1 if higher_is_better else -1)
+    lines = LineCollection(
+        [[(0, before), (1, after)] for before, after in paths],
+        colors=[(GREY, BLUE, ORANGE)[int(gain)] for gain in gains],
+        linewidths=0.5 + min(4, 40 / len(paths)) * (counts - 1) / max(counts.max() - 1, 4),
+        alpha=float(np.clip(5 / np.sqrt(len(paths)), 0.15, 0.75)),
+    )
+    ax.add_collection(lines)
+    ax.margins(y=0.08)
+    ax.autoscale_view()
+
+
+def _draw_counts(ax: Axes, pairs: np.ndarray) -> None:
+    for place, side, offset in ((0, "right", -4), (1, "left", 4)):
+        for level, count in zip(*np.unique(pairs[:, place], return_counts=True), strict=True):
+            ax.annotate(
+                f"{count:,}",
+                (place, level),
+                (offset, 0),
+                textcoords="offset points",
+                ha=side,
+                va="center",
+                fontsize=SMALL,
+                color=INK,
+            )
+    if np.array_equal(pairs, pairs.round()):
+        ax.yaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+
+
+def _draw_difference(panel: Axes, result: Comparison) -> None:
+    draw_reference(panel, result.margin, upright=True)
+    draw_effect(panel, result, 0, upright=True, colour="black")
+    panel.set_xlim(-1, 1)
+    panel.margins(y=0.15)
+    panel.set_xticks([0], ["difference"])
+    panel.yaxis.tick_right()
+    panel.yaxis.set_label_position("right")
+    panel.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+    band = "" if result.margin is None else f", margin ±{result.margin:g}"
+    panel.set_ylabel(f"{percent(result.confidence)} intervals{band}", fontsize=FONT_SIZE)
+    panel.tick_params(labelsize=FONT_SIZE)
+    panel.spines[["left", "top"]].set_visible(False)
+    panel.spines["right"].set_visible(True)

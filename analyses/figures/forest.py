@@ -1,0 +1,57 @@
+"""The forest plot: a row for each comparison."""
+
+from collections.abc import Sequence
+
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from ..comparing.comparison import Comparison
+from ..comparing.comparisons import marked_verdict
+from .canvas import BLUE, FONT_SIZE, GREEN, ORANGE, axes, plain
+from .effects import INK, SMALL, draw_effect, draw_reference, reservations, score_label, wrapped
+
+COLOURS = {"better": BLUE, "worse": ORANGE, None: INK}
+
+
+def draw_forest(results: Sequence[Comparison], ax: Axes | None) -> Axes:
+    labels = _labels(results)
+    lines = max(2, *(label.count("\n") + 1 for label in labels))
+    ax = axes(ax, height=0.8 + 0.15 * lines * len(results))
+    draw_reference(ax, None, upright=False)
+    for row, result in enumerate(results):
+        if result.margin is not None:  # row by row, since each metric may have its own
+            ax.fill_betweenx([row - 0.5, row + 0.5], -result.margin, result.margin, color=GREEN, alpha=0.15, lw=0)
+        draw_effect(ax, result, row, upright=False, colour=COLOURS[result.direction])
+        ax.annotate(
+            marked_verdict(result).replace(" (", "\n("),
+            (1, row),
+            (4, 0),
+            xycoords=("axes fraction", "data"),
+            textcoords="offset points",
+            va="center",
+            fontsize=SMALL,
+        )
+    ax.set_yticks(range(len(results)), labels)
+    ax.set_ylim(len(results) - 0.5, -0.5)
+    ax.tick_params(axis="y", length=0)
+    ax.spines["left"].set_visible(False)
+    ax.xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
+    scores = {score_label(result) for result in results}
+    subject = f"Difference in {scores.pop()}" if len(scores) == 1 else "Difference, in each metric's units"
+    ax.set_xlabel("\n".join(filter(None, [subject, reservations(*results)])))
+    candidates = {result.candidate for result in results}
+    only = plain(candidates.pop(), 20) if len(candidates) == 1 else "Candidate"
+    ax.set_title(f"{only} − {plain(results[0].baseline, 20)}", fontsize=FONT_SIZE)
+    return ax
+
+
+def _labels(results: Sequence[Comparison]) -> list[str]:
+    """Name each row by what sets it apart from the others."""
+    columns = [
+        [result.candidate for result in results],
+        [f"{result.metric} ({result.unit})" if result.unit else str(result.metric) for result in results],
+        [f"{result.slice[0]} {result.slice[1]}" if result.slice else "" for result in results],
+    ]
+    telling = [column for column in columns if len(set(column)) > 1] or [columns[2] if columns[2][0] else columns[0]]
+    lines = 2 if len(telling) == 1 else 1
+    return ["\n".join(wrapped(part, 20, lines) for part in parts) for parts in zip(*telling, strict=True)]

@@ -1,0 +1,1 @@
+"""Intervals and tests on one number per item. Pure functions of arrays."""

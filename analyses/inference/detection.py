@@ -1,0 +1,66 @@
+"""Two-sided tests of no change, and Holm's correction."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import special
+
+from ..scores.table import Floats
+
+EXACT_UP_TO = 28  # changed items
+BATCH = 10_000
+ENOUGH_HITS = 1_000  # fixes a p-value to about 3% of itself
+SIGNS = 1.0 - 2 * ((np.arange(256) >> np.arange(8)[:, None]) & 1)
+
+
+def tango_test(gains: int, losses: int) -> float:
+    """Return the p-value of the score test that Tango's interval inverts."""
+    return math.erfc(abs(gains - losses) / math.sqrt(2 * (gains + losses))) if gains + losses else 1.0
+
+
+def sign_flip_test(differences: Floats, seed: int) -> float:
+    """Return the chance of a sum this far from 0 if each difference were as likely to have the other sign.
+
+    Only the sorted sizes and the sum's size enter, so the order of the items and of the arms cannot matter.
+    """
+    sizes = np.sort(np.abs(differences[differences != 0]))
+    observed = abs(math.fsum(differences.tolist())) - 1e-10 * sizes.sum()  # ties count as hits
+    if observed <= 0:
+        return 1.0
+    if sizes[0] == sizes[-1]:  # the exact McNemar test
+        fewer = min(np.sum(differences > 0), np.sum(differences < 0))
+        return min(1.0, 2 * float(special.bdtr(fewer, sizes.size, 0.5)))
+    if sizes.size <= EXACT_UP_TO:
+        left, right = _all_sums(sizes[::2]), np.sort(_all_sums(sizes[1::2]))
+        return 2 * float(np.searchsorted(right, -observed - left, side="right").sum()) / 2**sizes.size
+    return _sampled(sizes, observed, np.random.default_rng(seed))
+
+
+def _all_sums(sizes: Floats) -> Floats:
+    sums = np.zeros(1)
+    for size in sizes:
+        sums = np.concatenate([sums - size, sums + size])
+    return sums
+
+
+def _sampled(sizes: Floats, observed: float, rng: np.random.Generator) -> float:
+    # One random byte flips eight items at once, by looking up their signed sum.
+    tables = np.pad(sizes, (0, -sizes.size % 8)).reshape(-1, 8) @ SIGNS
+    most = BATCH * (10 if sizes.size <= 2_000 else 2)
+    hits = draws = 0
+    while hits < ENOUGH_HITS and draws < most:
+        sums = np.zeros(BATCH)
+        for table in tables:
+            sums += table.take(rng.integers(256, size=BATCH, dtype=np.uint8))
+        hits += int(np.sum(np.abs(sums) >= observed))
+        draws += BATCH
+    return (hits + 1) / (draws + 1)
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """Return p-values adjusted so that the chance of any false alarm among them is held at the level used."""
+    order = np.argsort(p_values)
+    adjusted = np.empty(len(order))
+    adjusted[order] = np.maximum.accumulate(np.asarray(p_values)[order] * np.arange(len(order), 0, -1))
+    return np.minimum(adjusted, 1).tolist()

@@ -1,0 +1,72 @@
+"""Two-sided intervals for a mean over items. `alpha` is one minus the confidence."""
+
+import math
+
+import numpy as np
+from scipy import optimize, special
+
+from ..scores.table import Floats
+
+Interval = tuple[float, float]
+
+
+def critical_z(alpha: float) -> float:
+    return -float(special.ndtri(alpha / 2))
+
+
+def critical_t(alpha: float, freedom: float) -> float:
+    return -float(special.stdtrit(freedom, alpha / 2))
+
+
+def weighted_mean(values: Floats, weights: Floats) -> float:
+    """Sum exactly, so that the order of the items cannot matter."""
+    return math.fsum((values * weights).tolist()) / math.fsum(weights.tolist())
+
+
+def t_interval(values: Floats, weights: Floats, alpha: float) -> Interval:
+    """Student's interval. Unequal weights take the CR2 variance, with freedom from Kish's effective count."""
+    mean, share = weighted_mean(values, weights), weights / weights.sum()
+    error = math.sqrt(np.sum((share * (values - mean)) ** 2 / (1 - share)))
+    reach = critical_t(alpha, max(1 / np.sum(share**2) - 1, 1)) * error
+    return mean - reach, mean + reach
+
+
+def guarded_interval(values: Floats, weights: Floats, extremes: Interval, alpha: float) -> Interval:
+    """Student's interval, with each end reaching as far as it would given one more item at that extreme.
+
+    The extra item stands for the kind that the sample missed, and weighs as much as the heaviest one seen.
+    """
+    low, high = t_interval(values, weights, alpha)
+    weights = np.append(weights, weights.max())
+    low = min(low, t_interval(np.append(values, extremes[0]), weights, alpha)[0])
+    high = max(high, t_interval(np.append(values, extremes[1]), weights, alpha)[1])
+    return low, high
+
+
+def tango_interval(gains: float, losses: float, items: float, alpha: float) -> Interval:
+    """Tango's (1998) score interval for a paired difference of proportions, (gains - losses) / items."""
+    z = critical_z(alpha)
+    return _tango_low(gains, losses, items, z), -_tango_low(losses, gains, items, z)
+
+
+def _tango_low(gains: float, losses: float, items: float, z: float) -> float:
+    def excess(difference: float) -> float:
+        linear = (2 * items - gains + losses) * difference - gains - losses
+        root = math.sqrt(max(linear**2 + 8 * items * losses * difference * (1 - difference), 0))
+        loss_rate = (root - linear) / (4 * items)  # the likeliest, given this difference
+        variance = items * max(2 * loss_rate + difference * (1 - difference), 0)
+        return gains - losses - items * difference - z * math.sqrt(variance)
+
+    if losses >= items:
+        return -1.0
+    # With no spread the estimate is itself a root, so start just short of it.
+    return float(optimize.brentq(excess, -1, (gains - losses - 1e-3) / items, xtol=1e-14))  # pyright: ignore[reportArgumentType]
+
+
+def wilson_interval(successes: float, items: float, alpha: float) -> Interval:
+    """Wilson's score interval for a proportion."""
+    z = critical_z(alpha)
+    centre = successes + z**2 / 2
+    reach = z * math.sqrt(successes * (items - successes) / items + z**2 / 4)
+    low, high = (centre - reach) / (items + z**2), (centre + reach) / (items + z**2)
+    return (low if successes else 0.0), (high if successes < items else 1.0)

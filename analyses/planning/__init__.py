@@ -1,0 +1,1 @@
+"""How many items a study needs."""

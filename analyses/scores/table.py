@@ -1,0 +1,139 @@
+"""Check a score table and pick out the rows that an analysis needs."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from ..arguments import listing
+from ..errors import InputError
+
+Floats = NDArray[np.float64]
+Codes = NDArray[np.intp]
+Mask = NDArray[np.bool_]
+
+WITHIN_ITEM = ("case", "turn", "sample", "rollout")
+ANNOTATIONS = ("unit", "higher_is_better", "caveat", "planned_looks", "unplanned_looks")
+COLUMNS = ("condition", "item", *WITHIN_ITEM, "metric", "score", "status", *ANNOTATIONS)
+UNFINISHED = ("pending", "cancelled")
+LARGEST_SCORE = 1e100  # sums of squares and cubes must stay finite
+
+
+def factorize(column: pd.Series) -> tuple[Codes, pd.Index]:
+    """Number a column's distinct values, with an empty cell as one more value."""
+    try:
+        codes, values = pd.factorize(column, use_na_sentinel=False)
+    except TypeError:
+        raise InputError(f"The column {column.name!r} holds lists or dicts. Give it one plain value a row.") from None
+    return codes, pd.Index(values)
+
+
+def distinct(frame: pd.DataFrame, column: str) -> list[object]:
+    """Return the values of an optional column in order of appearance, without the empty ones."""
+    if column not in frame:
+        return []
+    return [value for value in factorize(frame[column])[1].dropna() if str(value).strip()]
+
+
+def names(frame: pd.DataFrame, column: str) -> list[str]:
+    return list(dict.fromkeys(map(str, distinct(frame, column))))
+
+
+def positions(column: pd.Series, wanted: Sequence[str]) -> Codes:
+    """Return each row's place in `wanted`, or -1. Names match as text, since a file may read "8" as a number."""
+    codes, values = factorize(column)
+    places = {name: place for place, name in enumerate(wanted)}
+    return np.array([places.get(str(value), -1) for value in values], dtype=np.intp)[codes]
+
+
+def where(frame: pd.DataFrame, row: int) -> str:
+    """Name a row by its key."""
+    key = [column for column in ("condition", "item", *WITHIN_ITEM, "metric") if column in frame]
+    return ", ".join(f"{column} {listing([frame[column].iloc[row]])}" for column in key)
+
+
+def checked(scores: pd.DataFrame, keep: Sequence[str] = ()) -> pd.DataFrame:
+    """Return the columns that analyses read, and those in `keep`."""
+    if not isinstance(scores, pd.DataFrame):
+        raise InputError(f"The scores are a {type(scores).__name__}. Pass a DataFrame of condition, item and score.")
+    for column in ("condition", "item", "score", *keep):
+        if column not in list(scores.columns):
+            raise InputError(f"The scores have no column {column!r}. Their columns are {listing(scores.columns, 20)}.")
+    frame = scores[[column for column in dict.fromkeys((*COLUMNS, *keep)) if column in scores]]
+    if frame.columns.has_duplicates:
+        raise InputError(f"The scores have two columns {listing(frame.columns[frame.columns.duplicated()])}. Drop one.")
+    if frame.empty:
+        raise InputError("The score table has no rows. Score a run first, or check the filter that made the table.")
+    for column in ("condition", "item"):
+        if (empty := frame[column].isna().to_numpy()).any():
+            raise InputError(f"Row {frame.index[empty.argmax()]} of the scores has no {column}. Fill it in or drop it.")
+    return frame
+
+
+def subset(frame: pd.DataFrame, mask: Mask) -> pd.DataFrame:
+    return frame if mask.all() else frame.loc[mask]
+
+
+def of_conditions(frame: pd.DataFrame, conditions: Sequence[str]) -> pd.DataFrame:
+    """Return the rows of some conditions, each of which must be in the table and be named once."""
+    place = positions(frame["condition"], conditions)
+    for index, name in enumerate(conditions):
+        if conditions.count(name) > 1:
+            raise InputError(
+                f"The condition {name!r} is named twice. To compare a set-up with itself, run it under two names."
+            )
+        if not (place == index).any():
+            raise InputError(
+                f"No condition {name!r} in these scores. Pass one of {listing(names(frame, 'condition'))}."
+            )
+    return subset(frame, place >= 0)
+
+
+def only_metric(frame: pd.DataFrame, metric: str | None) -> str | None:
+    """Return the metric to analyse: the one asked for, or the table's only one, or None if it names none."""
+    known = names(frame, "metric")
+    if metric is not None:
+        if str(metric) not in known:
+            fix = f"Pass one of {listing(known)} as metric=." if known else "They name no metric, so leave metric= out."
+            raise InputError(f"No metric {metric!r} in these scores. {fix}")
+        return str(metric)
+    if len(known) > 1:
+        raise InputError(f"These scores hold several metrics. Pass one of {listing(known)} as metric=.")
+    if known and frame["metric"].isna().any():
+        raise InputError(f"Some rows name no metric. Name it, or pass metric={known[0]!r} to leave them out.")
+    return known[0] if known else None
+
+
+def of_metric(frame: pd.DataFrame, metric: str | None) -> pd.DataFrame:
+    return frame if metric is None else subset(frame, positions(frame["metric"], [metric]) == 0)
+
+
+def outcomes(frame: pd.DataFrame) -> tuple[Floats, pd.Categorical]:
+    """Return each row's score and status. The score is NaN unless the status is "ok": a failure is never a score."""
+    score = _numbers(frame)
+    kinds, codes = ["ok"], np.zeros(len(frame), dtype=np.intp)
+    if "status" in frame:
+        codes, values = factorize(frame["status"])
+        kinds = [str(value).strip().lower() or "ok" for value in values.astype(object).fillna("")]
+    ok = np.array([kind == "ok" for kind in kinds])[codes]
+    codes = np.where(ok & np.isnan(score), len(kinds), codes)
+    return np.where(ok, score, np.nan), pd.Categorical([*kinds, "missing"])[codes]
+
+
+def _numbers(frame: pd.DataFrame) -> Floats:
+    column = frame["score"]
+    try:
+        score = column.to_numpy(dtype=float, na_value=np.nan)
+        bad = np.abs(score) > LARGEST_SCORE
+    except (TypeError, ValueError, OverflowError):
+        text = column.astype("string").str.strip().fillna("")
+        score = pd.to_numeric(text, errors="coerce").to_numpy(dtype=float, na_value=np.nan)
+        bad = (np.isnan(score) & (text != "").to_numpy(dtype=bool)) | (np.abs(score) > LARGEST_SCORE)
+    if bad.any():
+        row = int(bad.argmax())
+        raise InputError(
+            f"The score {listing([column.iloc[row]])} ({where(frame, row)}) is not a finite number. "
+            "Give each row a number, or leave the score empty if the request failed."
+        )
+    return score
