@@ -1,0 +1,167 @@
+"""Score tables from other tools, long or wide."""
+
+import logging
+import math
+from collections.abc import Sequence
+
+import pandas as pd
+
+from ..errors import InputError
+from .columns import Columns
+from .tables import read_table
+from .text import FilePath
+from .values import fold, shown
+
+_ORDER = ("condition", "item", "score", "turn", "sample", "metric", "status")
+_OPTIONAL = ("status", "case", "unit", "higher_is_better", "caveat", "planned_looks", "unplanned_looks")
+_TOTALS = frozenset(("total", "totals", "grandtotal", "sum", "mean", "average", "avg", "overall", "all"))
+_INDEX = "Unnamed: 0"  # What `to_csv` leaves of a DataFrame's index.
+
+
+def load_scores(
+    path: FilePath,
+    *,
+    condition: str | None = None,
+    item: str | None = None,
+    score: str | None = None,
+    metric: str | None = None,
+    turn: str | None = None,
+    sample: str | None = None,
+    arms: Sequence[str] | None = None,
+) -> pd.DataFrame:
+    """Read a CSV, JSON or Parquet file into the long table `condition, item, score, ...` that `compare` takes.
+
+    The first six options name the file's columns where it calls them something else. A wide file has a column per
+    condition, and `arms` names those wanted; a long file keeps all its conditions. A missing score is NaN, never 0.
+    """
+    named = {"condition": condition, "item": item, "score": score, "metric": metric, "turn": turn, "sample": sample}
+    arms = list(dict.fromkeys([arms] if isinstance(arms, str) else map(str, () if arms is None else arms)))
+    table = read_table(path, expect=[name or role for role, name in named.items()] + arms)
+    if table.empty:
+        raise InputError(f"{path} has no rows of scores. Check that it was written in full.")
+    columns = Columns(table, str(path))
+    roles = _roles(columns, named)
+    wide = _arm_columns(columns, roles, arms)
+    sources = list(wide.values()) or [roles["score"]]
+    if "item" not in roles and (found := _stand_in_for_item(columns, roles, sources if wide else None)):
+        roles["item"] = found
+    shared = _shared_columns(columns, roles, sources)
+    frame = pd.concat([shared.assign(condition=arm) for arm in wide], ignore_index=True) if wide else shared
+    frame["score"] = columns.numbers(*sources)
+    _refuse_mixed_scales(frame, columns, sources)
+    _refuse_totals(frame, columns, sources)
+    if "status" in frame:
+        implied = frame["score"].isna().map({False: "ok", True: "missing"})
+        frame["status"] = frame["status"].astype(object).where(frame["status"].notna(), implied).infer_objects()
+    return frame[[name for name in _ORDER if name in frame] + [name for name in frame if name not in _ORDER]]
+
+
+def _roles(columns: Columns, named: dict[str, str | None]) -> dict[str, str]:
+    """Return the file's name for each of our columns that it has."""
+    roles = {}
+    for role, name in named.items():
+        if name is None:
+            continue
+        found = columns.find(name)
+        if found is None:
+            raise _no_column(columns, name, f"Pass one of them as {role}=.")
+        if found in roles.values():
+            raise InputError(f"The column {found!r} is named for two purposes. Pass another column as {role}=.")
+        roles[role] = found
+    for role in (*named, *_OPTIONAL):
+        if role not in roles and (found := columns.find(role)) and found not in roles.values():
+            roles[role] = found
+    return roles
+
+
+def _no_column(columns: Columns, name: str, fix: str) -> InputError:
+    return InputError(f"{columns.source} has no column {shown(name)}. Its columns are {shown(columns.names)}. {fix}")
+
+
+def _arm_columns(columns: Columns, roles: dict[str, str], arms: list[str]) -> dict[str, str]:
+    """Return the column of each condition in a wide table, and nothing for a long one."""
+    if "condition" in roles and "score" in roles:
+        return {}
+    found = {arm: name for arm in arms if (name := columns.find(arm)) and name not in roles.values()}
+    if "condition" in roles or ("score" in roles and not found):
+        lacking = "score" if "condition" in roles else "condition"
+        raise _no_column(columns, lacking, f"Name the column that holds the {lacking} with {lacking}=.")
+    advice = "If it has a column per condition, name those as arms=. If it has a row, pass condition= and score=."
+    if len(set(found.values())) < len(found):
+        raise InputError(f"The arms {arms} name one column of {columns.source} twice. Name two different columns.")
+    if lacking := [arm for arm in arms if arm not in found]:
+        raise _no_column(columns, lacking[0], advice)
+    if found:
+        return found
+    rest = [name for name in columns.names if name not in (*roles.values(), _INDEX)]
+    if len(rest) != 2 or "item" not in roles:
+        raise _no_column(columns, "condition", advice)
+    logging.getLogger(__name__).warning(
+        "%s: took the columns %s as conditions. Pass arms= to choose.", columns.source, rest
+    )
+    return {name: name for name in rest}
+
+
+def _stand_in_for_item(columns: Columns, roles: dict[str, str], arms: list[str] | None) -> str | None:
+    """Let a wide table's rows be its items, but only where no column suggests that several rows belong together."""
+    rest = [name for name in columns.names if name not in (arms or ())]
+    if arms and not roles and len(rest) <= 1 and all(columns.labels(name).is_unique for name in rest):
+        return rest[0] if rest else None
+    raise _no_column(columns, "item", "Name the column that identifies the conversation or problem with item=.")
+
+
+def _shared_columns(columns: Columns, roles: dict[str, str], sources: list[str]) -> pd.DataFrame:
+    """Return every column but the scores."""
+    read = {"item": pd.Series([str(number + 1) for number in range(len(columns.table))])} if "item" not in roles else {}
+    for role, name in roles.items():
+        if name not in sources and not (role in ("turn", "sample", "metric") and columns.is_blank(name)):
+            read[role] = _typed(columns, role, name)
+    for name in columns.names:
+        if name not in (*roles.values(), *sources, _INDEX):
+            displaced = fold(name) in map(fold, _ORDER)  # Such as `score`, when score= names another column.
+            read[f"original_{name}" if displaced else name] = columns.inferred(name)
+    return pd.DataFrame(read)
+
+
+def _typed(columns: Columns, role: str, name: str) -> pd.Series:
+    if role in ("condition", "item", "metric"):
+        return columns.labels(name, required=True)
+    if role == "status":
+        return columns.labels(name).str.lower()
+    if role in ("case", "unit", "caveat"):
+        return columns.labels(name)
+    if role == "higher_is_better":
+        return columns.flags(name)
+    try:
+        return columns.integers(name)
+    except InputError:
+        if role == "turn":
+            raise
+        return columns.labels(name) if role == "sample" else columns.inferred(name)
+
+
+def _refuse_mixed_scales(frame: pd.DataFrame, columns: Columns, sources: list[str]) -> None:
+    cells = [cell for name in sources for cell in columns.table[name]]
+    percent = pd.Series([isinstance(cell, str) and "%" in cell for cell in cells])
+    beside_percent = percent.groupby(frame["metric"]).transform("any") if "metric" in frame else percent.any()
+    for position in frame.index[~percent & beside_percent & (frame["score"].abs() > 1)]:
+        arm, row = divmod(position, len(columns.table))
+        problem = f"{shown(cells[position])} stands among percentages with no % sign. Write all the scores one way."
+        raise columns.error(sources[arm], row, problem)
+
+
+def _refuse_totals(frame: pd.DataFrame, columns: Columns, sources: list[str]) -> None:
+    """Refuse a spreadsheet's summary row. An item may be called `mean` too, so the value must fit the name."""
+    suspect = frame["item"].isin([name for name in frame["item"].unique() if fold(name).rstrip(":") in _TOTALS])
+    if not suspect.any():
+        return
+    for _, group in frame.groupby([name for name in ("condition", "metric") if name in frame]):
+        rest = group.loc[~suspect, "score"]
+        for position in group.index[suspect[group.index]]:
+            value = group["score"][position]
+            if rest.nunique() > 1 and any(
+                math.isclose(value, total, rel_tol=0.01, abs_tol=0.0051) for total in (rest.mean(), rest.sum())
+            ):
+                arm, row = divmod(position, len(columns.table))
+                problem = f"{group['item'][position]!r} sums up the other rows, and is no item. Remove the row."
+                raise columns.error(sources[arm], row, problem)
