@@ -1,0 +1,1 @@
+"""Agreement between raters: people, judges or scorers."""
