@@ -1,12 +1,17 @@
 from .change.mmd import MMDTest, mmd_test
 from .change.tokens import Divergence, divergence
+from .claims import Hypothesis, HypothesisTest
 from .comparing.comparison import Comparison
 from .comparing.comparisons import Comparisons
 from .comparing.many import compare_many
 from .comparing.paired import compare, interaction
+from .describing.mean import Estimate, estimate
+from .describing.passes import pass_at_k
+from .describing.variance import split_variance
 from .errors import InputError
 from .figures.canvas import save_figure
 from .inference.looks import plan_looks
+from .planning.pilot import Power, power_analysis
 from .planning.sizes import least_items
 from .raters.summary import Agreement, agreement
 
@@ -15,15 +20,23 @@ __all__ = [
     "Comparison",
     "Comparisons",
     "Divergence",
+    "Estimate",
+    "Hypothesis",
+    "HypothesisTest",
     "InputError",
     "MMDTest",
+    "Power",
     "agreement",
     "compare",
     "compare_many",
     "divergence",
+    "estimate",
     "interaction",
     "least_items",
     "mmd_test",
+    "pass_at_k",
     "plan_looks",
+    "power_analysis",
     "save_figure",
+    "split_variance",
 ]

@@ -109,7 +109,7 @@ def missing_clause(missing: int, policy: str, could_overturn: bool) -> str:
 
 def _next_step(result: Comparison) -> str:
     if more := result.more_items:
-        return f"a verdict would take about {counted(more, 'more item')} like these"
+        return f"a verdict would take about {counted(round(more, 2 - len(str(more))), 'more item')} like these"
     if result.margin is None:
         return "showing that they are the same takes a margin"
     if result.bounds is None:

@@ -45,16 +45,16 @@ def fewest(enough: Callable[[int], bool]) -> int | None:
     return ample
 
 
-def detection_power(items: float, effect: float, spread: float, alpha: float) -> float:
+def detection_power(items: float, effect: float, spread: float, binary: bool, alpha: float) -> float:
     """Return Connor's (1987) normal approximation. Under no change, both tests take the mean square as variance."""
+    if not binary and items < math.log2(2 / alpha):  # the sign-flip test's p-value is at least 2 / 2**items
+        return 0.0
     lead = abs(effect) * math.sqrt(items) - critical_z(alpha) * math.hypot(effect, spread)
     return float(special.ndtr(lead / spread)) if spread else float(lead > 0)
 
 
 def to_detect(effect: float, spread: float, binary: bool, alpha: float, power: float) -> int | None:
-    # However large the effect, the sign-flip test's p-value is at least 2 / 2**items.
-    floor = 2 if binary else math.log2(2 / alpha)
-    return fewest(lambda items: items >= floor and detection_power(items, effect, spread, alpha) >= power)
+    return fewest(lambda items: detection_power(items, effect, spread, binary, alpha) >= power)
 
 
 def to_equate(
