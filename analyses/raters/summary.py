@@ -1,6 +1,5 @@
 """How far raters agree."""
 
-import html
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
@@ -10,6 +9,8 @@ from typing import Any
 
 import pandas as pd
 
+from ..arguments import error_rate, whole
+from ..comparing.markup import percent, table_html, table_text
 from ..errors import InputError
 from .bootstrap import estimates
 from .coefficients import Pair, Panel
@@ -103,16 +104,21 @@ class Agreement:
         low, high = self.interval()
         text += (
             f"ratings agree exactly. Krippendorff's alpha ({self.level}) is {self.alpha:.3f} "
-            f"({self.confidence * 100:g}% interval {low:.3f} to {high:.3f}), where 1 is perfect and 0 is chance."
+            f"({percent(self.confidence)} interval {low:.3f} to {high:.3f}), where 1 is perfect and 0 is chance."
         )
         return " ".join([text, *self._notes()])
 
     def __repr__(self) -> str:
-        return f"{self.summary}\n\n{self.frame().to_string(index=False, float_format='%.3f', na_rep='undefined')}"
+        return table_text(self._cells(), [self.summary])
 
     def _repr_html_(self) -> str:
-        table = self.frame().to_html(index=False, float_format="{:.3f}".format, na_rep="undefined", border=0)
-        return f'<div class="tex2jax_ignore mathjax_ignore"><p>{html.escape(self.summary)}</p>{table}</div>'
+        return table_html(self._cells(), [self.summary])
+
+    def _cells(self) -> pd.DataFrame:
+        def cell(value: object) -> str:
+            return f"{value:.3f}".replace("nan", "undefined") if isinstance(value, float) else str(value)
+
+        return self.frame().map(cell)
 
     def _notes(self) -> list[str]:
         notes = []
@@ -162,9 +168,8 @@ def agreement(
         confidence: The intervals' coverage.
         seed: Seeds the bootstrap.
     """
-    if not 0 < confidence < 1:
-        raise InputError(f"confidence={confidence!r} is not between 0 and 1. For 95% intervals, pass 0.95.")
-    return _measure(read_ratings(ratings, level, labels), confidence, seed)
+    error_rate(confidence)
+    return _measure(read_ratings(ratings, level, labels), confidence, whole("seed", seed, 0))
 
 
 def _measure(ratings: Ratings, confidence: float, seed: int) -> Agreement:

@@ -182,7 +182,7 @@ def test_names_stay_text_in_html():
         (ratings("ab", "ab"), {"level": "rank"}, "No level"),
         (ratings("ab", "ab"), {"level": "ordinal"}, "labels="),
         (ratings("ab", "ab"), {"labels": ["a"]}, "'b' is not in"),
-        (ratings("ab", "ab"), {"confidence": 95}, "0.95"),
+        (ratings("ab", "ab"), {"confidence": 95}, "below 1"),
         (ratings([1, math.inf], [1, 2]), {"level": "interval"}, "finite"),
         (ratings([1, -1], [1, 2]), {"level": "ratio"}, "negative"),
         (ratings([[1], [2]], [1, 2]), {}, "single value"),

@@ -1,0 +1,92 @@
+"""Divergence measures by item, with intervals and a test against the noise floor."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ..inference.detection import sign_flip_test
+from ..inference.intervals import guarded_interval
+from .prefix import Difference
+from .replies import Key
+
+Differences = Mapping[Key, Difference]
+Observe = Callable[[Difference], Sequence[float]]
+
+
+class Estimate(NamedTuple):
+    value: float = math.nan
+    low: float = math.nan
+    high: float = math.nan
+    items: int = 0
+
+
+@dataclass(frozen=True)
+class Measure:
+    name: str
+    label: str
+    observe: Observe
+    """What one pair of replies adds: a number per reply or per token, or none where it is unknown."""
+    sign: int = -1
+    """1 if a higher value means more change, else -1."""
+    tested: Observe | None = None
+    """What the test compares, if not the same numbers."""
+
+
+def _position(difference: Difference) -> list[int]:
+    """Return where the replies part, from 1. Identical ones part just after their end."""
+    return [] if difference.shared is None else [difference.shared + 1]
+
+
+MEASURES = (
+    Measure("identical", "Identical replies", lambda each: [each.identical]),
+    # The test keeps identical replies in, or an arm would be judged on the few replies in which it differs.
+    Measure(
+        "first_difference",
+        "First differing token",
+        lambda each: [] if each.identical else _position(each),
+        tested=_position,
+    ),
+    Measure("top_token_agreement", "Top-token agreement", lambda each: each.top_agrees),
+    Measure("kl", "Top-k KL (nats)", lambda each: each.kl, sign=1),
+)
+
+
+def estimate(measure: Measure, differences: Differences, alpha: float) -> Estimate:
+    """Return the mean over items, with the guarded interval. Whatever can't be known is NaN."""
+    values = np.sort(list(_item_means(measure.observe, differences).values()))
+    if not values.size:
+        return Estimate()
+    mean = math.fsum(values) / values.size
+    if measure.name == "kl":
+        # KL has no limit, so the item that the sample missed is taken to be twice the largest one seen.
+        extremes, ceiling = (0.0, 2 * values[-1]), math.inf
+        if values.size < 2 or not values[-1]:
+            return Estimate(mean, 0.0, math.inf, values.size)
+    else:
+        longest = max(each.length for each in differences.values())
+        extremes = (1.0, longest + 1.0) if measure.name == "first_difference" else (0.0, 1.0)
+        ceiling = extremes[1]
+    low, high = guarded_interval(values, np.ones_like(values), extremes, alpha) if values.size > 1 else extremes
+    return Estimate(mean, max(low, extremes[0]), min(high, ceiling), values.size)
+
+
+def against_floor(measure: Measure, change: Differences, noise: Differences, seed: int) -> tuple[float, bool]:
+    """Return the two-sided p-value, and whether the change is the larger, on the requests that both measure."""
+    observe = measure.tested or measure.observe
+    common = [key for key in change if key in noise and observe(change[key]) and observe(noise[key])]
+    if not common:
+        return math.nan, False
+    changed, noisy = (_item_means(observe, {key: side[key] for key in common}) for side in (change, noise))
+    excess = np.array([measure.sign * (changed[item] - noisy[item]) for item in changed])
+    return sign_flip_test(excess, seed), math.fsum(excess) > 0
+
+
+def _item_means(observe: Observe, differences: Differences) -> dict[Hashable, float]:
+    pooled: dict[Hashable, list[float]] = defaultdict(list)
+    for key, difference in differences.items():
+        pooled[key.item] += observe(difference)
+    return {item: math.fsum(values) / len(values) for item, values in pooled.items() if values}

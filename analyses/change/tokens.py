@@ -1,0 +1,209 @@
+"""How far two arms' replies diverge, beside how far one arm diverges from its own repeat."""
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from ..arguments import error_rate, listing, whole
+from ..comparing.markup import counted, decimal, p_text, percent, table_html, table_text
+from ..errors import InputError
+from ..inference.detection import holm
+from .measures import MEASURES, Differences, Estimate, against_floor, estimate
+from .prefix import difference
+from .replies import Arm, failures, left_out_note, paired, read_arms
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+LABELS = {measure.name: measure.label for measure in MEASURES}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Divergence:
+    """How much the replies changed. It says nothing of whether they got worse."""
+
+    baseline: str
+    candidate: str
+    floor: str | None
+    confidence: float
+    pairs: int
+    """Requests that both the baseline and the candidate answered."""
+    failures: dict[str, int]
+    """Failed requests per arm. Each is left out with its partner."""
+    _table: pd.DataFrame
+    _notes: tuple[str, ...]
+
+    def frame(self) -> pd.DataFrame:
+        """Return a row per measure. What is unavailable is missing, and `note` says why.
+
+        The columns are `measure, value, low, high, items`, the floor's `floor, floor_low, floor_high`, then `p_value`
+        (two-sided, with Holm's correction over the measures), `exceeds_floor` and `note`.
+        """
+        return self._table.reset_index()
+
+    @property
+    def exceeds_floor(self) -> bool | None:
+        """Whether any measure shows more change than the floor. None if there is no floor."""
+        return None if self.floor is None else bool(self._table["exceeds_floor"].any())
+
+    @property
+    def summary(self) -> str:
+        same = self._table.to_dict("index")["identical"]
+        text = (
+            f'"{self.candidate}" gives the same reply as "{self.baseline}" {same["value"]:.1%} of the time '
+            f"({percent(self.confidence)} interval {same['low']:.1%} to {same['high']:.1%}, "
+            f"{counted(same['items'], 'item')})"
+        )
+        if self.floor is None:
+            return f"{text}. With no A/A arm, this cannot be told from the server's own noise. Change is not harm."
+        text += f', against {same["floor"]:.1%} for the repeat "{self.floor}". '
+        if not self.exceeds_floor:
+            return f"{text}No change beyond that noise was detected, which does not show that there is none."
+        p_value = p_text(self._table.loc[self._table["exceeds_floor"].fillna(False), "p_value"].min())
+        return (
+            f"{text}The change exceeds the noise floor (p-value {p_value}). "
+            "Change is not harm: compare scores to see whether the replies got worse."
+        )
+
+    def plot(self, measure: str | None = None, *, ax: "Axes | None" = None) -> "Axes":
+        """Draw each available measure against the noise floor, or only the one named."""
+        from ..figures.divergence import draw
+
+        available = self._table.dropna(subset="value")
+        if measure is not None and measure not in available.index:
+            raise InputError(f"The measure {measure!r} is not available. Pass one of {listing(available.index)}.")
+        rows = available if measure is None else available.loc[[measure]]
+        return draw(rows, LABELS, (self.baseline, self.candidate, self.floor), self.confidence, ax)
+
+    def __repr__(self) -> str:
+        return table_text(self._cells(), [self.summary, *self._notes])
+
+    def _repr_html_(self) -> str:
+        return table_html(self._cells(), [self.summary, *self._notes])
+
+    def _cells(self) -> pd.DataFrame:
+        head = ["Measure", self.candidate, f"Floor: {self.floor}", "p", "Exceeds floor"]
+        rows = [
+            [
+                LABELS[str(name)],
+                _with_interval(row["value"], row["low"], row["high"]) or row["note"],
+                _with_interval(row["floor"], row["floor_low"], row["floor_high"]) or "–",
+                "–" if math.isnan(row["p_value"]) else p_text(row["p_value"]),
+                "–" if math.isnan(row["p_value"]) else "yes" if row["exceeds_floor"] else "not shown",
+            ]
+            for name, row in self._table.to_dict("index").items()
+        ]
+        return pd.DataFrame(rows, columns=pd.Index(head)).iloc[:, : 2 if self.floor is None else None]
+
+
+def divergence(
+    replies: pd.DataFrame,
+    *,
+    baseline: str,
+    candidate: str,
+    floor: str | None = None,
+    confidence: float = 0.95,
+    seed: int = 0,
+) -> Divergence:
+    """Measure how far the candidate's replies are from the baseline's, with items weighted equally.
+
+    Args:
+        replies: `run.frame()`. All measures but the share of identical replies need conditions with `logprobs=`.
+        floor: The A/A arm, which repeats the baseline or the candidate. By default, the one that `repeat_of` names.
+        confidence: The intervals' coverage. One minus it is the level of the test.
+        seed: Seeds the sign-flip test.
+    """
+    alpha, seed = error_rate(confidence), whole("seed", seed, 0)
+    first, second = read_arms(replies, baseline, candidate)
+    arms = {baseline: first, candidate: second}
+    change, noise = _differences(first, second, baseline, candidate), {}
+    floor, repeated = _floor(replies, baseline, candidate, floor)
+    if floor is not None:
+        [arms[floor]] = read_arms(replies, floor)
+        # The repeat stands in for the other arm, on the same side of KL, so that the two can be swapped in the test.
+        sides = (baseline, floor) if repeated == baseline else (floor, candidate)
+        noise = _differences(arms[sides[0]], arms[sides[1]], *sides)
+    failed = {name: failures(arm) for name, arm in arms.items()}
+    notes = left_out_note(failed, len(first.keys() ^ second.keys())) + _coverage_notes(change, noise)
+    return Divergence(
+        baseline, candidate, floor, confidence, len(change), failed, _table(change, noise, alpha, seed), tuple(notes)
+    )
+
+
+def _floor(replies: pd.DataFrame, baseline: str, candidate: str, floor: str | None) -> tuple[str | None, str]:
+    """Return the A/A arm, if there is one, and the arm that it repeats."""
+    marked = replies.dropna(subset="repeat_of") if "repeat_of" in replies else None
+    repeats = {} if marked is None else dict(zip(marked["condition"], marked["repeat_of"], strict=True))
+    if floor is None:
+        for repeated in (baseline, candidate):
+            if names := [name for name, of in repeats.items() if of == repeated and name not in (baseline, candidate)]:
+                return min(names), repeated
+        return None, baseline
+    repeated = repeats.get(floor, baseline)
+    if floor in (baseline, candidate) or repeated not in (baseline, candidate):
+        raise InputError(f"{floor!r} cannot be the floor. Pass a third arm that repeats {baseline!r} or {candidate!r}.")
+    return floor, repeated
+
+
+def _differences(first: Arm, second: Arm, *names: str) -> Differences:
+    pairs = paired(first, second)
+    if (items := len({key.item for key in pairs})) < 2:
+        raise InputError(
+            f"The arms {listing(names)} both answered in {counted(items, 'item')}, and divergence needs at least 2. "
+            f"They have {failures(first):,} and {failures(second):,} failed requests. Replay both on the same items."
+        )
+    try:
+        return {key: difference(*pair) for key, pair in pairs.items()}
+    except (AttributeError, KeyError, TypeError) as error:
+        raise InputError(
+            f"Cannot read the top_logprobs of {listing(names)} ({error!r}). Each must be a list of dicts with "
+            "`token` and `logprob`, as in run.frame()."
+        ) from error
+
+
+def _table(change: Differences, noise: Differences, alpha: float, seed: int) -> pd.DataFrame:
+    rows: list[dict[str, Any]] = []
+    for measure in MEASURES:
+        found, floor = estimate(measure, change, alpha), estimate(measure, noise, alpha)
+        p_value, larger = against_floor(measure, change, noise, seed)
+        rows.append(
+            {"measure": measure.name, **found._asdict()}
+            | {"floor": floor.value, "floor_low": floor.low, "floor_high": floor.high}
+            | {"p_value": p_value, "exceeds_floor": larger, "note": _absence(measure.name, found, change)}
+        )
+    table = pd.DataFrame(rows).set_index("measure")
+    tested = table["p_value"].notna()
+    if tested.any():
+        table.loc[tested, "p_value"] = holm(table.loc[tested, "p_value"].tolist())
+    table["exceeds_floor"] = (table["exceeds_floor"] & (table["p_value"] < alpha)).astype("boolean").where(tested)
+    return table
+
+
+def _absence(name: str, found: Estimate, change: Differences) -> str:
+    if found.items:
+        return ""
+    if name == "first_difference" and all(each.identical for each in change.values()):
+        return "no reply differs"
+    return "unavailable: needs log-probabilities in both arms"
+
+
+def _coverage_notes(change: Differences, noise: Differences) -> list[str]:
+    notes = []
+    unknown = sum(each.shared is None for each in change.values())
+    if unknown and any(each.length for each in change.values()):
+        notes.append(f"Log-probabilities are absent or incomplete for {unknown:,} of {len(change):,} pairs of replies.")
+    if noise and (alone := len(change.keys() - noise.keys())):
+        notes.append(f"The test leaves out {counted(alone, 'pair')} that the floor has no reply for.")
+    if noise and (items := len({key.item for key in change if key in noise})) < 8:
+        notes.append(f"With {counted(items, 'item')}, the test can miss even a complete change. Use at least 8.")
+    return notes
+
+
+def _with_interval(value: float, low: float, high: float) -> str:
+    if math.isnan(value):
+        return ""
+    if math.isinf(high):
+        return f"{value:.3g} (no upper limit)"
+    return "{} ({} to {})".format(*(decimal(number, high - low) for number in (value, low, high)))
