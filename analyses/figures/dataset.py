@@ -34,7 +34,7 @@ def _turns(lengths: pd.DataFrame, ax: Axes) -> None:
     ax.set(title="Turns per conversation", xlabel="Turns", ylabel="Conversations")
     ax.set_xlim(edges[0] - 0.9, edges[-1] + 0.9)
     for axis in (ax.xaxis, ax.yaxis):
-        axis.set_major_locator(MaxNLocator(6, integer=True))
+        axis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10], integer=True))
 
 
 def _lengths(lengths: pd.DataFrame, ax: Axes) -> None:
@@ -62,7 +62,7 @@ def _growth(lengths: pd.DataFrame, ax: Axes) -> None:
     ax.set(title="Input by turn, of conversations that reach it", xlabel="Turn", ylabel="Characters")
     ax.set_xlim(0.5, len(median) + 0.5)
     ax.set_ylim(0, 1.2 * max(high.max(), 5))
-    ax.xaxis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))
+    ax.xaxis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10], integer=True, min_n_ticks=1))
     ax.yaxis.set_major_formatter(EngFormatter(sep=""))
     ax.legend(fontsize=FONT_SIZE, frameon=False, ncols=2, loc="upper left", borderaxespad=0)
 

@@ -59,7 +59,7 @@ def _entries(source: Source) -> list[tuple[Place, Fields | Conversation]]:
     if len(values) == 1 and isinstance(values[0][1], dict):
         place, only = values[0]
         inner = unwrapped(only)
-        if inner and _format(Fields(only, place)) != "flat" and _is_content(Fields(inner[0], place)):
+        if inner and _format(Fields(only, place)) not in ("flat", "answers") and _is_content(Fields(inner[0], place)):
             values = [(Place(place.source, "record", number), each) for number, each in enumerate(inner, 1)]
     entries: list[tuple[Place, Fields | Conversation]] = []
     for place, value in values:

@@ -20,7 +20,7 @@ Row = tuple[int, list[str]]
 
 def parse_delimited(text: str, name: str, expect: Collection[str] = ()) -> pd.DataFrame:
     """Return the table in a text, indexed by line. A row that has one of the names in `expect` is the header."""
-    if "\0" in text[:200]:
+    if re.match(r"[^\r\n]*\0", text):
         raise InputError(f"{name} is not a text file. Save it as CSV, JSON Lines or Parquet.")
     # The limit belongs to the whole process, and its default is shorter than a long reply.
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE))
@@ -85,8 +85,12 @@ def _header_index(rows: list[Row], expected: set[str]) -> int:
         unnamed_index = not cells[0].strip()
         comment = cells[0].startswith("#") and cells[0].strip() != "#" and not matches[index]
         known = matches[index] > 1 and matches[index] == max(matches)
-        if known or (filled[index] + unnamed_index >= usual and not comment and matches[index] * 2 >= max(matches) - 1):
+        if known:
             return index
+        if filled[index] + unnamed_index >= usual and not comment and matches[index] * 2 >= max(matches) - 1:
+            # Numbers right under a shorter row are data with cells to spare, such as unquoted decimal commas.
+            spilled = index and filled[index - 1] > 1 and not matches[index] and any(map(str.isdigit, cells))
+            return index - 1 if spilled else index
     return 0
 
 
@@ -98,7 +102,7 @@ def _frame(header: Row, rows: list[Row], name: str, delimiter: str) -> pd.DataFr
     for line, cells in rows:
         if cells == header[1] or cells[0] == "\ufeff" + header[1][0]:  # Files joined end to end repeat the header.
             continue
-        if len(cells) < len(names) and cells[0].startswith("#"):
+        if len(cells) < len(names) and cells[0].startswith(("#", "```")):
             continue
         if len(cells) < len(names) or any(cell.strip() for cell in cells[len(names) :]):
             raise Place(name, "line", line).error(

@@ -11,13 +11,20 @@ from .text import FilePath, decode, read_bytes
 from .values import TOO_DEEP, Place, plain, shown
 
 MAX_LINE = 2**26
-_GAP = re.compile(r"[\s\ufeff]*")  # Files joined with `cat` have byte-order marks between records.
+# Between records: white space, comment lines, Markdown fences, and the byte-order marks of files joined with `cat`.
+_GAP = re.compile(r"(?:[\s\ufeff]++|(?:#|//|```)[^\r\n]*+)*+")
+_START = re.compile(r'\{|\[\s*([\[{\]"]|$)')
 
 
 def read_records(path: FilePath) -> Iterator[tuple[int, dict[str, Any]]]:
     """Yield each object of a JSON Lines file with its line number, or of an array with its position from 1."""
     for place, value in json_values(decode(read_bytes(path), str(path)), str(path)):
         yield place.number, as_record(value, place)
+
+
+def is_json(text: str) -> bool:
+    """Tell JSON from CSV by how it starts."""
+    return _START.match(text, _skip(text, 0)) is not None
 
 
 def as_record(value: Any, place: Place) -> dict[str, Any]:

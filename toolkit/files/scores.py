@@ -143,7 +143,9 @@ def _typed(columns: Columns, role: str, name: str) -> pd.Series:
 def _refuse_mixed_scales(frame: pd.DataFrame, columns: Columns, sources: list[str]) -> None:
     cells = [cell for name in sources for cell in columns.table[name]]
     percent = pd.Series([isinstance(cell, str) and "%" in cell for cell in cells])
-    beside_percent = percent.groupby(frame["metric"]).transform("any") if "metric" in frame else percent.any()
+    if not percent.any():
+        return
+    beside_percent = percent.groupby(frame["metric"] if "metric" in frame else lambda _: 0).transform("any")
     for position in frame.index[~percent & beside_percent & (frame["score"].abs() > 1)]:
         arm, row = divmod(position, len(columns.table))
         problem = f"{shown(cells[position])} stands among percentages with no % sign. Write all the scores one way."
@@ -159,8 +161,11 @@ def _refuse_totals(frame: pd.DataFrame, columns: Columns, sources: list[str]) ->
         rest = group.loc[~suspect, "score"]
         for position in group.index[suspect[group.index]]:
             value = group["score"][position]
-            if rest.nunique() > 1 and any(
-                math.isclose(value, total, rel_tol=0.01, abs_tol=0.0051) for total in (rest.mean(), rest.sum())
+            stands_out = position == group.index[-1] or value not in rest.to_numpy()
+            if (
+                stands_out
+                and rest.nunique() > 1
+                and any(math.isclose(value, total, rel_tol=0.01, abs_tol=0.0051) for total in (rest.mean(), rest.sum()))
             ):
                 arm, row = divmod(position, len(columns.table))
                 problem = f"{group['item'][position]!r} sums up the other rows, and is no item. Remove the row."

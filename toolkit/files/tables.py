@@ -1,6 +1,5 @@
 """Tables in CSV, JSON or Parquet, told apart by content."""
 
-import re
 from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
@@ -8,12 +7,11 @@ import pandas as pd
 
 from ..errors import InputError
 from .delimited import parse_delimited
-from .records import as_record, json_values, unwrapped
+from .records import as_record, is_json, json_values, unwrapped
 from .text import MAX_BYTES, FilePath, decode, read_bytes
 from .values import Place, plain
 
 MAX_CELLS = 10**8
-_JSON = re.compile(r"\s*(\{|\[\s*([\[{\]\"]|$))")
 
 
 def read_table(path: FilePath, *, expect: Collection[str] = ()) -> pd.DataFrame:
@@ -26,7 +24,7 @@ def read_table(path: FilePath, *, expect: Collection[str] = ()) -> pd.DataFrame:
     content = _content(path)
     if isinstance(content, bytes):
         return _frame(_parquet_rows(content, name), name)
-    if _JSON.match(content):
+    if is_json(content):
         return _frame(_json_rows(content, name), name)
     return parse_delimited(content, name, expect)
 
@@ -37,7 +35,7 @@ def read_rows(path: FilePath) -> Iterator[tuple[Place, Any]]:
     content = _content(path)
     if isinstance(content, bytes):
         yield from _parquet_rows(content, name)
-    elif _JSON.match(content) or ".json" in name.lower()[-9:]:
+    elif is_json(content) or ".json" in name.lower()[-9:]:
         yield from json_values(content, name)
     else:
         table = parse_delimited(content, name)
