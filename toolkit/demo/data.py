@@ -51,7 +51,7 @@ LANGUAGES = _pairs(
 )
 OPPOSITES = _pairs(
     "hot:cold wet:dry dark:light dirty:clean empty:full open:closed cold:hot dry:wet clean:dirty full:empty "
-    "light:dark warm:cool wide:narrow long:short high:low old:new narrow:wide new:old"
+    "light:dark warm:cool wide:narrow noisy:quiet high:low old:new narrow:wide new:old"
 )
 
 

@@ -108,19 +108,19 @@ class _Lines(tqdm):
         options.pop("name", None)
         super().__init__(*arguments, **{**options, "file": io.StringIO(), "disable": False})
 
-    def display(self, msg: str | None = None, pos: int | None = None) -> bool:
+    def display(self, msg: str | None = None, pos: int | None = None) -> None:
         if self._shown and self.n and time.monotonic() > self._said + 3:
             self._said = time.monotonic()
             say(f"  {self.n / 1e6:,.0f} of {(self.total or self.n) / 1e6:,.0f} MB")
-        return True
 
 
 def _download(name: str) -> Path:
     from huggingface_hub import snapshot_download
 
     say(f"Downloading {name} from Hugging Face")
+    bar: Any = _Lines
     try:
-        folder = snapshot_download(name, allow_patterns=list(PATTERNS), ignore_patterns=["*/*"], tqdm_class=_Lines)
+        folder = snapshot_download(name, allow_patterns=list(PATTERNS), ignore_patterns=["*/*"], tqdm_class=bar)
     except Exception as error:  # the hub's errors come from whichever HTTP library its release uses
         raise EndpointError(
             f"Could not download {name!r} from Hugging Face, and no file or folder has that name. Check the name and "

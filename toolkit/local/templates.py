@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 from jinja2.sandbox import ImmutableSandboxedEnvironment
@@ -47,7 +47,7 @@ def chatml_template(edition: Edition) -> Template:
             f"{edition.name} does not use plain ChatML, and Ollama cannot run the model's own Jinja template. "
             'Pass server="llama.cpp", which can, or pass template= in Ollama\'s Go syntax.'
         )
-    text = files(__package__).joinpath("chatml.tmpl").read_text(encoding="utf-8")
+    text = Path(__file__).with_name("chatml.tmpl").read_text(encoding="utf-8")
     return Template(text, system=opening[1] or "", stop=("<|im_start|>", "<|im_end|>"))
 
 
