@@ -29,6 +29,8 @@ def load_conversations(path: Source, *, group_by: str | None = None, references:
     the content. `group_by` names a field whose value several conversations share, such as the task of which they
     are trials: each group then counts as one item of evidence. `references` is an MT-Bench answer file.
     """
+    if not isinstance(group_by, str | None):
+        raise InputError(f"Cannot group by {shown(group_by)}. Pass the name of one field as group_by=.")
     if isinstance(path, Conversations) and references is None:
         loaded = path
     else:

@@ -5,6 +5,7 @@ import io
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from itertools import islice
 
 import pandas as pd
@@ -29,7 +30,7 @@ def parse_delimited(text: str, name: str, expect: Collection[str] = ()) -> pd.Da
     if declared:
         text = "\n" * declared[0].count("\n") + text[declared.end() :]
     delimiter = declared[1] if declared else max(_DELIMITERS, key=lambda each: _fit(text, each, expected))
-    rows = list(_rows(text, delimiter, name))
+    rows = list(_rows(text, delimiter, name, spaced=_is_spaced(text, delimiter, expected)))
     if not rows:
         raise InputError(f"{name} is empty. Check that it was written or copied in full.")
     start = _header_index(rows[:_SAMPLE], expected)
@@ -38,10 +39,8 @@ def parse_delimited(text: str, name: str, expect: Collection[str] = ()) -> pd.Da
     return frame
 
 
-def _rows(text: str, delimiter: str, name: str) -> Iterator[Row]:
+def _rows(text: str, delimiter: str, name: str, *, spaced: bool) -> Iterator[Row]:
     """Yield each row that has a value, with the line it starts on."""
-    # Space-aligned columns have runs of the delimiter. Elsewhere a cell's leading space is part of a reply.
-    spaced = delimiter == " " or re.search(rf'\A\s*"[^"\r\n]*"{re.escape(delimiter)} "', text) is not None
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, strict=True, skipinitialspace=spaced)
     line = 1
     try:
@@ -56,21 +55,32 @@ def _rows(text: str, delimiter: str, name: str) -> Iterator[Row]:
         ) from None
 
 
+def _sample(text: str, delimiter: str) -> list[Row]:
+    rows: list[Row] = []
+    # A wrong delimiter, or the sample ends inside a quoted cell: the rows so far are the evidence.
+    with suppress(InputError):
+        for row in islice(_rows(text[: 2**20], delimiter, "", spaced=delimiter == " "), _SAMPLE):
+            rows.append(row)
+    return rows
+
+
+def _is_spaced(text: str, delimiter: str, expected: set[str]) -> bool:
+    """Return whether the header has a space after each delimiter. If not, a cell's leading space is its own."""
+    rows = _sample(text, delimiter)
+    later = rows[_header_index(rows, expected)][1][1:] if rows else []
+    return delimiter == " " or (bool(later) and all(cell.startswith(" ") for cell in later))
+
+
 def _fit(text: str, delimiter: str, expected: set[str]) -> tuple[bool, bool, float, int]:
     """Rank a delimiter by whether it gives the expected names, and then by how regular a table it gives."""
-    rows: list[Row] = []
-    try:
-        for row in islice(_rows(text[: 2**20], delimiter, ""), _SAMPLE):
-            rows.append(row)
-    except InputError:
-        pass  # A wrong delimiter, or the sample ends inside a quoted cell: the rows so far are the evidence.
+    rows = _sample(text, delimiter)
     if not rows:
         return False, False, 0, 0
     table = rows[_header_index(rows, expected) :]
     header = table[0][1]
     if len(header) < 2:
         return False, False, 0, 0
-    named = any(fold(cell) in expected for cell in header)
+    named = _expected_names(header, expected) > 0
     regular = sum(len(cells) == len(header) for _, cells in table)
     return named and (delimiter != " " or regular == len(table)), delimiter != " ", regular, len(header)
 
@@ -78,7 +88,7 @@ def _fit(text: str, delimiter: str, expected: set[str]) -> tuple[bool, bool, flo
 def _header_index(rows: list[Row], expected: set[str]) -> int:
     """Return which row names the columns. Titles and notes above it have fewer cells than the table."""
     filled = [sum(bool(cell.strip()) for cell in cells) for _, cells in rows]
-    matches = [len({fold(cell) for cell in cells} & expected) for _, cells in rows]
+    matches = [_expected_names(cells, expected) for _, cells in rows]
     counts = Counter(count for count in filled if count > 1)
     usual = max(counts, key=lambda count: (counts[count], count), default=1)
     for index, (_, cells) in enumerate(rows):
@@ -92,6 +102,12 @@ def _header_index(rows: list[Row], expected: set[str]) -> int:
             spilled = index and filled[index - 1] > 1 and not matches[index] and any(map(str.isdigit, cells))
             return index - 1 if spilled else index
     return 0
+
+
+def _expected_names(cells: list[str], expected: set[str]) -> int:
+    """Count a row's expected names. A row with numbers is data, even if its other cells name the arms."""
+    names = {fold(cell) for cell in cells if len(cell) < 200}
+    return 0 if any(re.fullmatch(r"\d+([.,]\d+)?", name) for name in names - expected) else len(names & expected)
 
 
 def _frame(header: Row, rows: list[Row], name: str, delimiter: str) -> pd.DataFrame:

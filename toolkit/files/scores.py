@@ -145,7 +145,7 @@ def _refuse_mixed_scales(frame: pd.DataFrame, columns: Columns, sources: list[st
     percent = pd.Series([isinstance(cell, str) and "%" in cell for cell in cells])
     if not percent.any():
         return
-    beside_percent = percent.groupby(frame["metric"] if "metric" in frame else lambda _: 0).transform("any")
+    beside_percent = percent.groupby(frame.get("metric", lambda _: 0)).transform("any")
     for position in frame.index[~percent & beside_percent & (frame["score"].abs() > 1)]:
         arm, row = divmod(position, len(columns.table))
         problem = f"{shown(cells[position])} stands among percentages with no % sign. Write all the scores one way."

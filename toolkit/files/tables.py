@@ -1,6 +1,6 @@
 """Tables in CSV, JSON or Parquet, told apart by content."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
 import pandas as pd
@@ -25,7 +25,7 @@ def read_table(path: FilePath, *, expect: Collection[str] = ()) -> pd.DataFrame:
     if isinstance(content, bytes):
         return _frame(_parquet_rows(content, name), name)
     if is_json(content):
-        return _frame(_json_rows(content, name), name)
+        return _frame(_json_rows(content, name, _any_records), name)
     return parse_delimited(content, name, expect)
 
 
@@ -36,7 +36,7 @@ def read_rows(path: FilePath) -> Iterator[tuple[Place, Any]]:
     if isinstance(content, bytes):
         yield from _parquet_rows(content, name)
     elif is_json(content) or ".json" in name.lower()[-9:]:
-        yield from json_values(content, name)
+        yield from _json_rows(content, name, _pandas_records)
     else:
         table = parse_delimited(content, name)
         for line, cells in zip(table.index, table.to_numpy(), strict=True):
@@ -77,26 +77,35 @@ def _too_many_cells(name: str) -> InputError:
     return InputError(f"{name} has more than the limit of {MAX_CELLS:,} cells. Split it, or drop columns.")
 
 
-def _json_rows(text: str, name: str) -> list[tuple[Place, Any]]:
+def _json_rows(text: str, name: str, unpack: Callable[[dict[str, Any]], list[Any] | None]) -> list[tuple[Place, Any]]:
+    """Return a text's values. If it is a single object, `unpack` may find the rows inside it."""
     rows = list(json_values(text, name))
-    if len(rows) == 1 and rows[0][0].unit == "line" and (records := _records_inside(rows[0][1])):
+    if len(rows) == 1 and rows[0][0].unit == "line" and (records := unpack(rows[0][1])):
         return [(Place(name, "record", number), each) for number, each in enumerate(records, 1)]
     return rows
 
 
-def _records_inside(document: dict[str, Any]) -> list[Any] | None:
-    """Return the rows of a table that was saved as one object: by columns, in pandas' `split` form, or wrapped."""
+def _pandas_records(document: dict[str, Any]) -> list[Any] | None:
+    """Return the rows of what `DataFrame.to_json` writes by columns, by index or split."""
     parts = list(document.values())
     names, data = document.get("columns"), document.get("data")
     if isinstance(names, list) and isinstance(data, list):
         regular = all(isinstance(row, list) and len(row) == len(names) for row in data)
-        return [dict(zip(map(str, names), row, strict=True)) for row in data] if regular else unwrapped(document)
+        return [dict(zip(map(str, names), row, strict=True)) for row in data] if regular else None
+    if not parts or not all(isinstance(part, dict) and part.keys() == parts[0].keys() for part in parts):
+        return None
+    if all(key.isdigit() for key in parts[0]):
+        return [{column: part[key] for column, part in document.items()} for key in parts[0]]
+    return parts if all(key.isdigit() for key in document) else None
+
+
+def _any_records(document: dict[str, Any]) -> list[Any] | None:
+    """Return the rows of a table that pandas wrote, that has a list per column, or that is wrapped."""
+    if records := _pandas_records(document):
+        return records
+    parts = list(document.values())
     if len(parts) > 1 and all(isinstance(part, list) and len(part) == len(parts[0]) for part in parts):
         return [dict(zip(document, row, strict=True)) for row in zip(*parts, strict=True)]
-    if parts and all(isinstance(part, dict) and part.keys() == parts[0].keys() for part in parts):
-        if all(key.isdigit() for key in parts[0]):
-            return [{column: part[key] for column, part in document.items()} for key in parts[0]]
-        return parts if all(key.isdigit() for key in document) else None
     return unwrapped(document)
 
 

@@ -81,6 +81,7 @@ WAYS = {
     "capitals": lambda rows: json.dumps(
         [{k.upper(): v.title() if k == "role" else v for k, v in each.items()} for each in rows]
     ).encode(),
+    "by columns": lambda rows: pd.DataFrame(rows).to_json().encode(),
     "parquet": lambda rows: pd.DataFrame(rows).to_parquet(),
     "csv": as_csv,
 }

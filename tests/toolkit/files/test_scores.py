@@ -13,6 +13,7 @@ WAYS = {
     "index": lambda frame: frame.to_csv(na_rep="NA"),
     "german": lambda frame: "Ergebnisse, März\n\n" + frame.to_csv(index=False, sep=";", decimal=","),
     "quoted commas": lambda frame: frame.to_csv(index=False, decimal=","),
+    "spaced": lambda frame: frame.to_csv(index=False, quoting=1).replace(",", ", "),
     "capitals": lambda frame: frame.rename(columns=lambda name: f" {name.upper()}").to_csv(index=False),
     "notes": lambda frame: "Run,2,by,a script\nDate,today\n" + frame.to_csv(index=False),
     "lines": lambda frame: frame.to_json(orient="records", lines=True),
@@ -98,6 +99,7 @@ def test_wide_rows_are_items_only_when_nothing_ties_them(saved):
 @pytest.mark.parametrize(
     ("content", "options", "message"),
     [
+        ("first,second,won\na,b,1\nb,a,0\n", {"arms": ["a", "b"]}, "columns are .'first'"),
         ("condition,item,score\n", {}, "no rows"),
         ("condition,item,reward\na,x,1\n", {}, "'reward'.*score="),
         ("model,item,score\na,x,1\n", {"arms": ["a", "b"]}, "'model'.*condition="),
