@@ -129,7 +129,7 @@ class Comparison:
             return None
         logs = np.log(means[:, 1]) - np.log(means[:, 0])
         reach, method = max(np.abs(logs).max(), math.log(2)), self._workings.method
-        ends = guarded_interval(logs, self._weights, (-reach, reach), method.design.alpha(method.alpha))
+        ends = guarded_interval(logs, self._weights, (-reach, reach), method.design.interval_alpha(method.alpha, False))
         return Ratio(*np.exp(np.minimum([np.average(logs, weights=self._weights), *ends], 700)).tolist())
 
     @property
@@ -181,7 +181,7 @@ class Comparison:
         if self.verdict != "inconclusive":
             return None
         method = self._workings.method
-        alpha = replace(method.design, reached=max(self.looks, default=0)).alpha(method.alpha)
+        alpha = replace(method.design, reached=max(self.looks, default=0)).interval_alpha(method.alpha, method.binary)
         totals = [to_detect(self.difference, self._spread, method.binary, alpha / self._workings.family, 0.8)]
         if self.margin is not None and method.bounded:
             totals.append(
@@ -206,6 +206,7 @@ class Comparison:
         options = self._workings.options
         return values | {
             "interval_method": "tango" if self._workings.method.binary else "guarded t",
+            "test": self._workings.method.test,
             "bootstrap_method": options.bootstrap,
             "weight": options.weight,
             "failure_policy": options.failures,

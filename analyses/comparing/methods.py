@@ -69,9 +69,18 @@ def _inference(results: Sequence[Comparison]) -> Iterable[str]:
         yield (
             f"We report a {level} t interval over items{robust}{_scope(graded, results)}, with each end extended to "
             f"where it would lie given one more item at that extreme ({reaches}); this guard is supported by "
-            "simulation, not by proof. Change was tested with a two-sided sign-flip test on the item differences "
-            f"(exact for up to {EXACT_UP_TO} changed items or changes of one size, otherwise from at least 10,000 "
-            "random flips)."
+            "simulation, not by proof."
+        )
+    if even := [result for result in graded if not result._workings.method.uneven]:
+        yield (
+            f"Change was tested{_scope(even, results)} with a two-sided sign-flip test on the item differences (exact "
+            f"for up to {EXACT_UP_TO} changed items or changes of one size, otherwise from at least 10,000 random "
+            "flips)."
+        )
+    if uneven := [result for result in graded if result._workings.method.uneven]:
+        yield (
+            f"As the arms had unequal numbers of samples{_scope(uneven, results)}, "
+            "change was tested by inverting that interval."
         )
     yield (
         f"A {BOOTSTRAP_NAMES[options.bootstrap]} bootstrap of items ({options.resamples:,} resamples, seed "
@@ -105,10 +114,13 @@ def _looks(results: Sequence[Comparison]) -> Iterable[str]:
     for result in results:
         method = result._workings.method
         if result.looks:
+            guard = (
+                "" if method.binary else f", and {method.design.interval_alpha(method.alpha, False):.2g} for the guard"
+            )
             yield (
                 f"Looks were planned at {_joined(map(str, result.looks))} items, with quadratic alpha spending (Lan "
                 f"and DeMets); results are repeated intervals and p-values at look {result.look} (nominal level "
-                f"{method.design.alpha(method.alpha):.2g}), and the estimate is not corrected for stopping."
+                f"{method.design.alpha(method.alpha):.2g}{guard}), and the estimate is not corrected for stopping."
             )
         if method.design.off_plan:
             yield f"The analysis was made at {method.design.reached:,} items, which was not a planned look."

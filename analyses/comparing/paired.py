@@ -111,7 +111,7 @@ def contrast(
     (before, after), counts, labels = turns.by_item(first.mean, second.mean)
     differences, weights = tidy_difference(after, before), weigh(counts, options)
     reach = scale.bounds[1] - scale.bounds[0] if scale.bounds else observed_reach(np.append(before, after))
-    method = Method(reach, scale.bounds is not None, turns.binary, options.alpha, design, options.seed)
+    method = Method(reach, scale.bounds is not None, turns.binary, options.alpha, design, options.seed, turns.uneven)
     finding = method.find(differences, weights)
     alpha = design.alpha(options.alpha)
     pairs = {"baseline": before, "candidate": after, "difference": differences, "turns": counts.astype(int)}
@@ -175,7 +175,8 @@ def _margin_warnings(margin: float | None, method: Method, items: int) -> list[s
         return ["The metric's range is unknown, so equivalence cannot be claimed. Pass the range as bounds=."]
     if margin >= method.reach:
         return [f"The margin {margin:g} spans the metric's whole range. A margin is in the score's units, not in %."]
-    least = to_equate(margin, 0, 0, method.reach, method.binary, method.design.alpha(method.alpha), power=0.5)
+    alpha = method.design.interval_alpha(method.alpha, method.binary)
+    least = to_equate(margin, 0, 0, method.reach, method.binary, alpha, power=0.5)
     if least is not None and least <= items:
         return []
     needed = f"at least {least:,}" if least else "over a billion"

@@ -121,8 +121,7 @@ def details(result: Comparison) -> Details:
     workings, flips = result._workings, result.flips
     binary = workings.method.binary
     means = ((result.baseline, result.baseline_mean), (result.candidate, result.candidate_mean))
-    test = "Tango's score test" if binary else "sign-flip test"
-    test += f", Holm-corrected for {workings.family}" if workings.family > 1 else ""
+    test = workings.method.test + (f", Holm-corrected for {workings.family}" if workings.family > 1 else "")
     rows = [
         ("Means", "; ".join(f"{name}: {amount(result, mean)}" for name, mean in means)),
         ("Guarded interval", span(result, result.low, result.high) + (" (Tango)" if binary else "")),

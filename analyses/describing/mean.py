@@ -1,13 +1,11 @@
 """One arm's mean, and its test against a threshold."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
-from scipy import optimize
 
 from ..arguments import Bounds, number
 from ..comparing.markup import Details, card_html, card_text, counted, decimal, one_line, p_text, percent
@@ -15,6 +13,7 @@ from ..comparing.options import Options, Weight
 from ..comparing.paired import observed_reach, weigh
 from ..comparing.wording import UNPLANNED, missing_clause
 from ..errors import InputError
+from ..inference.detection import inverted_test
 from ..inference.intervals import Interval, guarded_interval, weighted_mean, wilson_interval
 from ..scores.annotations import Scale, select
 from ..scores.table import UNFINISHED, Floats, checked
@@ -123,12 +122,14 @@ def estimate(
     options, condition = Options(confidence, weight, failures), str(condition)
     rows, scale, design = select(checked(scores), [condition], metric, bounds, higher_is_better, looks)
     threshold = _checked_threshold(threshold, scale)
-    turns, alpha = line_up(rows, [condition], scale, failures), design.alpha(options.alpha)
+    turns = line_up(rows, [condition], scale, failures)
+    alpha = design.interval_alpha(options.alpha, turns.binary)
     arm, lost = turns.arms[0], turns.failures[condition]
     mean, items, interval = _fit(turns, arm.mean, scale, options)
     low, high = interval(alpha)
     verdict = _gate((low, high), threshold, scale)
     extremes = [_fit(turns, filled, scale, options) for filled in (arm.floor, arm.ceiling)]
+    nominal = None if threshold is None else inverted_test(interval, threshold) * design.alpha(options.alpha) / alpha
     unknown = bool(lost) and scale.bounds is None
     overturned = any(_gate(extreme(alpha), threshold, scale) != verdict for _, _, extreme in extremes)
     return Estimate(
@@ -143,7 +144,7 @@ def estimate(
         threshold=threshold,
         higher_is_better=scale.higher_is_better,
         verdict=verdict,
-        p_value=None if threshold is None else design.p_value(_inverted(interval, threshold), options.alpha),
+        p_value=None if nominal is None else min(1.0, design.p_value(nominal, options.alpha)),
         failures=lost,
         failure_policy=failures,
         missing_bounds=None if unknown else (extremes[0][0], extremes[1][0]),
@@ -190,14 +191,3 @@ def _gate(interval: Interval, threshold: float | None, scale: Scale) -> Gate | N
     if interval[0] <= threshold <= interval[1]:
         return "inconclusive"
     return "pass" if (interval[0] > threshold) == scale.higher_is_better else "fail"
-
-
-def _inverted(interval: Callable[[float], Interval], threshold: float) -> float:
-    def clearance(log_alpha: float) -> float:
-        low, high = interval(math.exp(log_alpha))
-        return max(low - threshold, threshold - high)
-
-    least = math.log(1e-16)
-    if clearance(0) <= 0:
-        return 1.0
-    return math.exp(least if clearance(least) > 0 else optimize.brentq(clearance, least, 0))  # pyright: ignore[reportArgumentType]

@@ -42,11 +42,11 @@ def pass_at_k(scores: pd.DataFrame, k: int, *, metric: str | None = None) -> pd.
     table = table.assign(metric=f"pass@{k}", score=chance, status=_statuses(status, group, ~scored & ~void, enough))
     if (partial := enough & (usable < drawn)).any():
         earlier = table["caveat"].astype("string").fillna("") if "caveat" in table else ""
-        table["caveat"] = (earlier + pd.Series(np.where(partial, f" {PARTIAL}", ""))).str.strip()
+        table["caveat"] = (earlier + pd.Series(np.where(partial, f" {PARTIAL}", ""), dtype="string")).str.strip()
     return table
 
 
-def _statuses(status: pd.Categorical, group: np.ndarray, failed: np.ndarray, enough: np.ndarray) -> np.ndarray:
+def _statuses(status: pd.Index, group: np.ndarray, failed: np.ndarray, enough: np.ndarray) -> np.ndarray:
     kinds = pd.Series(np.asarray(status)[failed]).groupby(group[failed]).min()
     return np.where(enough, "ok", kinds.reindex(range(len(enough))).astype(object).fillna("unscorable").to_numpy())
 

@@ -80,7 +80,7 @@ def _draw_difference(panel: Axes, result: Comparison) -> None:
     panel.set_xticks([0], ["difference"])
     panel.yaxis.tick_right()
     panel.yaxis.set_label_position("right")
-    panel.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+    panel.yaxis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10]))
     band = "" if result.margin is None else f", margin ±{result.margin:g}"
     panel.set_ylabel(f"{percent(result.confidence)} intervals{band}", fontsize=FONT_SIZE)
     panel.tick_params(labelsize=FONT_SIZE)

@@ -10,7 +10,8 @@ from .intervals import Interval, critical_z, weighted_mean
 
 Bootstrap = Literal["percentile", "bca", "studentised"]
 BOOTSTRAPS = ("percentile", "bca", "studentised")
-CHUNK = 250_000  # draws held at once: few enough to stay in the processor's cache
+MANY_ITEMS = 1_000
+MOST_CELLS = 10_000_000  # counts held at once
 
 
 def bootstrap_interval(
@@ -68,20 +69,31 @@ def _bca_levels(shifts: Floats, influence: Floats, alpha: float) -> Floats:
 
 
 def _resampled_sums(columns: Floats, resamples: int, rng: np.random.Generator) -> Floats:
-    """Return each column's sum over each resample of the items, which arrive sorted."""
-    items = columns.shape[1]
-    starts = np.flatnonzero(np.append(True, np.diff(columns).any(axis=0)))
-    few_kinds = starts.size * 16 <= items  # then it is quicker to draw how many there are of each kind
-    step = max(1, CHUNK // (starts.size if few_kinds else items))
-    sums = np.outer(columns[:, 0] * items, np.ones(resamples))  # already right for a constant column
-    varying = np.flatnonzero(np.ptp(columns, axis=1) > 0)
-    for start in range(0, resamples, step):
-        size = min(step, resamples - start)
-        if few_kinds:
-            counts = rng.multinomial(items, np.diff(starts, append=items) / items, size=size)
-            sums[:, start : start + size] = columns[:, starts] @ counts.T
-        else:
-            picks = rng.integers(items, size=(size, items))
-            for column in varying:
-                sums[column, start : start + size] = columns[column].take(picks, mode="wrap").sum(axis=1)
+    """Return each column's sum over each resample of the items."""
+    draw = _direct_sums if columns.shape[1] < MANY_ITEMS else _crossed_sums
+    varying = np.ptp(columns, axis=1) > 0
+    batches, drawn = [], 0
+    while drawn < resamples:
+        batches.append(draw(columns[varying], rng))
+        drawn += batches[-1].shape[1]
+    sums = np.outer(columns.sum(axis=1), np.ones(resamples))  # already right for a constant column
+    sums[varying] = np.hstack(batches)[:, :resamples]
     return sums
+
+
+def _direct_sums(columns: Floats, rng: np.random.Generator) -> Floats:
+    picks = rng.integers(columns.shape[1], size=(500, columns.shape[1]))
+    return np.array([column.take(picks).sum(axis=1) for column in columns])
+
+
+def _crossed_sums(columns: Floats, rng: np.random.Generator) -> Floats:
+    """Apply each of some sets of resample counts to each of as many shuffles of the items.
+
+    Every pairing is an ordinary resample, and no two are correlated, at a small part of the random draws.
+    """
+    items = columns.shape[1]
+    side = int(np.clip(MOST_CELLS // items, 1, 50))
+    counts = np.array([np.bincount(rng.integers(items, size=items), minlength=items) for _ in range(side)], dtype=float)
+    shuffles = np.array([rng.permutation(items) for _ in range(side)])
+    # Not `@`: its threads fight over a container's few cores and take many times as long.
+    return np.array([np.einsum("ri,si->rs", counts, column.take(shuffles)).ravel() for column in columns])

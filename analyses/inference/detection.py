@@ -1,12 +1,13 @@
 """Two-sided tests of no change, and Holm's correction."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
-from scipy import special
+from scipy import optimize, special
 
 from ..scores.table import Floats
+from .intervals import Interval
 
 EXACT_UP_TO = 28  # changed items
 BATCH = 10_000
@@ -46,16 +47,29 @@ def _all_sums(sizes: Floats) -> Floats:
 
 def _sampled(sizes: Floats, observed: float, rng: np.random.Generator) -> float:
     # One random byte flips eight items at once, by looking up their signed sum.
-    tables = np.pad(sizes, (0, -sizes.size % 8)).reshape(-1, 8) @ SIGNS
+    tables = np.einsum("gi,ib->gb", np.pad(sizes, (0, -sizes.size % 8)).reshape(-1, 8), SIGNS)
     most = BATCH * (10 if sizes.size <= 2_000 else 2)
     hits = draws = 0
     while hits < ENOUGH_HITS and draws < most:
         sums = np.zeros(BATCH)
         for table in tables:
-            sums += table.take(rng.integers(256, size=BATCH, dtype=np.uint8))
+            sums += table.take(rng.bit_generator.random_raw(BATCH // 8).view(np.uint8), mode="wrap")
         hits += int(np.sum(np.abs(sums) >= observed))
         draws += BATCH
     return (hits + 1) / (draws + 1)
+
+
+def inverted_test(interval: Callable[[float], Interval], value: float) -> float:
+    """Return the error rate at which an interval, given as a function of that rate, would just reach a value."""
+
+    def clearance(log_alpha: float) -> float:
+        low, high = interval(math.exp(log_alpha))
+        return max(low - value, value - high)
+
+    least = math.log(1e-16)
+    if clearance(0) <= 0:
+        return 1.0
+    return math.exp(least if clearance(least) > 0 else optimize.brentq(clearance, least, 0))  # pyright: ignore[reportArgumentType]
 
 
 def holm(p_values: Sequence[float]) -> list[float]:

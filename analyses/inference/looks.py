@@ -67,6 +67,18 @@ class Design:
         """Return the error rate to use at this look, so that all the looks together keep to `overall`."""
         return nominal_alphas(self.looks, overall)[self.look - 1] if self.look else overall
 
+    @property
+    def guard(self) -> float:
+        """The part of a look's error rate that the guarded t interval may use.
+
+        When a few items collapse, the looks' errors overlap less than normal theory expects. At the full rate, five
+        looks would claim a false equivalence over 5% of the time (see benchmarks/coverage.py).
+        """
+        return 0.75 if len(self.looks) > 1 else 1.0
+
+    def interval_alpha(self, overall: float, binary: bool) -> float:
+        return self.alpha(overall) * (1 if binary else self.guard)
+
     def p_value(self, nominal: float, overall: float) -> float:
         """Return the repeated p-value: the smallest overall error rate at which this look detects a change."""
         if len(self.looks) < 2 or nominal <= 0:

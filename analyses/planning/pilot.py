@@ -67,7 +67,7 @@ class Power:
         if not sizes:
             raise InputError("effects= is empty. Pass the differences to draw, such as [0.02, 0.05].")
         needed = [self.items_to_detect(size) for size in sizes]
-        counts = np.unique(np.geomspace(max(2, min(needed) / 8), max(needed) * 2.5, 120).astype(int)).tolist()
+        counts = np.unique(np.geomspace(max(8, min(needed) / 6), max(20, *needed) * 2.5, 120).astype(int)).tolist()
         rows = [(size, items, self._chance(items, size)) for size in sizes for items in counts]
         return pd.DataFrame(rows, columns=["effect", "items", "power"])
 

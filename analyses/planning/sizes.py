@@ -27,7 +27,7 @@ def least_items(
     """
     lowest, highest = score_range(bounds)
     planned = parse_looks(looks)
-    alpha = Design(planned, max(planned, default=0)).alpha(error_rate(confidence))
+    alpha = Design(planned, max(planned, default=0)).interval_alpha(error_rate(confidence), binary)
     count = to_equate(number("margin", margin, above=0), 0, 0, highest - lowest, binary, alpha, power=0.5)
     if count is None:
         raise InputError(f"margin={margin!r} would take more than {MOST_ITEMS:,} items. Pass a wider margin.")

@@ -67,7 +67,9 @@ def checked(scores: pd.DataFrame, keep: Sequence[str] = ()) -> pd.DataFrame:
         raise InputError("The score table has no rows. Score a run first, or check the filter that made the table.")
     for column in ("condition", "item"):
         if (empty := frame[column].isna().to_numpy()).any():
-            raise InputError(f"Row {frame.index[empty.argmax()]} of the scores has no {column}. Fill it in or drop it.")
+            raise InputError(
+                f"Row {frame.index[int(empty.argmax())]} of the scores has no {column}. Fill it in or drop it."
+            )
     return frame
 
 
@@ -109,7 +111,7 @@ def of_metric(frame: pd.DataFrame, metric: str | None) -> pd.DataFrame:
     return frame if metric is None else subset(frame, positions(frame["metric"], [metric]) == 0)
 
 
-def outcomes(frame: pd.DataFrame) -> tuple[Floats, pd.Categorical]:
+def outcomes(frame: pd.DataFrame) -> tuple[Floats, pd.CategoricalIndex]:
     """Return each row's score and status. The score is NaN unless the status is "ok": a failure is never a score."""
     score = _numbers(frame)
     kinds, codes = ["ok"], np.zeros(len(frame), dtype=np.intp)
@@ -118,7 +120,7 @@ def outcomes(frame: pd.DataFrame) -> tuple[Floats, pd.Categorical]:
         kinds = [str(value).strip().lower() or "ok" for value in values.astype(object).fillna("")]
     ok = np.array([kind == "ok" for kind in kinds])[codes]
     codes = np.where(ok & np.isnan(score), len(kinds), codes)
-    return np.where(ok, score, np.nan), pd.Categorical([*kinds, "missing"])[codes]
+    return np.where(ok, score, np.nan), pd.CategoricalIndex([*kinds, "missing"]).take(codes)
 
 
 def _numbers(frame: pd.DataFrame) -> Floats:

@@ -41,6 +41,7 @@ class Turns:
     item: Codes
     labels: pd.Index
     binary: bool
+    uneven: bool
     failures: dict[str, dict[str, int]]
     unscorable: int
     warnings: tuple[str, ...]
@@ -61,8 +62,14 @@ def refine(groups: Codes, rows: pd.DataFrame, columns: Sequence[str]) -> Codes:
         if column in rows:
             codes, values = factorize(rows[column])
             if len(values) > 1:
-                groups = pd.factorize(groups * len(values) + codes)[0]
+                groups = _renumber(groups * len(values) + codes)
     return groups
+
+
+def _renumber(keys: Codes) -> Codes:
+    if keys.max() > 4 * len(keys):
+        return pd.factorize(keys)[0]
+    return (np.cumsum(np.bincount(keys) > 0) - 1)[keys]  # far quicker than hashing, while the keys are dense
 
 
 def refuse_duplicates(rows: pd.DataFrame, keys: Codes) -> None:
@@ -99,7 +106,8 @@ def line_up(rows: pd.DataFrame, conditions: Sequence[str], scale: Scale, policy:
         return _slot_means(values, sample, slot, shape[0] * shape[1], empty).reshape(shape)[scorable]
 
     failed = lost & ~np.asarray(status.isin(UNFINISHED))
-    mean = floor = ceiling = means(_apply(policy, score, failed, scale, failures), np.nan)
+    counted = _apply(policy, score, failed, scale, failures)
+    mean = floor = ceiling = means(counted, np.nan)
     if scale.bounds and any(failures.values()):
         floor, ceiling = (means(np.where(lost, bound, score), bound) for bound in scale.bounds)
     single = np.bincount(turn_item[scorable]).max(initial=0) == 1 and count(~void)[scorable].max() == 1
@@ -108,6 +116,7 @@ def line_up(rows: pd.DataFrame, conditions: Sequence[str], scale: Scale, policy:
         item=turn_item[scorable],
         labels=labels,
         binary=bool(single and scale.bounds and np.isin(score[ok], scale.bounds).all()),
+        uneven=_uneven(count(~np.isnan(counted))),
         failures=failures,
         unscorable=int((~scorable).sum()),
         warnings=(
@@ -143,8 +152,14 @@ def _slot_means(values: Floats, sample: Codes, slot: Codes, slots: int, empty: f
     return np.divide(totals, samples, out=np.full(slots, empty), where=samples > 0)
 
 
-def _tally(status: pd.Categorical, absent: Mask) -> dict[str, int]:
-    counts = {str(kind): int(count) for kind, count in pd.Series(status).value_counts().items()}
+def _uneven(scored: Codes) -> bool:
+    """Whether one arm has over a tenth more scores than another on the turns they share."""
+    totals = scored[(scored > 0).all(axis=1)].sum(axis=0)
+    return bool(totals.max() > 1.1 * totals.min())
+
+
+def _tally(status: pd.Index, absent: Mask) -> dict[str, int]:
+    counts = {str(kind): int(count) for kind, count in status.value_counts().items()}
     counts[ABSENT] = counts.get(ABSENT, 0) + int(absent.sum())
     return {kind: count for kind, count in sorted(counts.items()) if count}
 

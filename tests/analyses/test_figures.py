@@ -1,0 +1,84 @@
+import subprocess
+import sys
+
+import matplotlib as mpl
+import numpy as np
+import pytest
+from matplotlib import pyplot
+
+from diptych.analyses import InputError, compare, compare_many, power_analysis, save_figure
+
+AWKWARD = r"meta-llama/$\nosuch$-70B-Instruct with a salted prefix cache and more"
+FIGURES = {
+    "estimation": lambda scores, ax: compare(scores, "a", AWKWARD, margin=0.05).plot(ax),
+    "flips": lambda scores, ax: compare(scores, "a", AWKWARD).plot_flips(ax),
+    "forest": lambda scores, ax: compare_many(scores, "a", by="turn", margin=0.05).plot(ax),
+    "trend": lambda scores, ax: compare_many(scores, "a", by="turn", margin=0.05).plot_trend(ax),
+    "power": lambda scores, ax: power_analysis(compare(scores, "a", AWKWARD)).plot(ax),
+}
+
+
+@pytest.mark.parametrize("kind", FIGURES)
+def test_figures_fit_one_column_and_set_no_style(graded, kind):
+    before = dict(mpl.rcParams)
+    figure = FIGURES[kind](graded.replace({"b": AWKWARD}), None).figure
+    figure.draw_without_rendering()
+    width, height = figure.get_size_inches()
+    box = figure.get_tightbbox()
+    assert width == 3.4
+    assert min(box.x0, box.y0, width - box.x1, height - box.y1) >= 0
+    assert dict(mpl.rcParams) == before
+
+
+@pytest.mark.parametrize("kind", FIGURES)
+def test_figures_draw_on_the_callers_axes(graded, kind):
+    figure, (used, other) = pyplot.subplots(1, 2)
+    assert FIGURES[kind](graded.replace({"b": AWKWARD}), used) is used
+    assert used.has_data()
+    assert not other.has_data()
+    assert pyplot.get_fignums() == [figure.number]
+
+
+def test_estimation_plot_shows_the_counts_and_both_intervals(flipped):
+    result = compare(flipped(3, 11, 36), "a", "b")
+    ax = result.plot()
+    assert [text.get_text() for text in ax.texts] == ["3", "47", "11", "39"]
+    drawn = [tuple(line.get_ydata()) for line in ax.child_axes[0].lines]
+    assert {(result.low, result.high), result.bootstrap} <= set(drawn)
+
+
+def test_estimation_plot_stays_small_at_thousands_of_items(table):
+    rng = np.random.default_rng(0)
+    ax = compare(table(a=rng.random(5_000), b=rng.random(5_000)), "a", "b").plot()
+    assert len(ax.collections[0].get_segments()) < 2_000
+
+
+def test_flip_matrix_has_the_baseline_in_rows(flipped):
+    ax = compare(flipped(3, 11, 36), "a", "b").plot_flips()
+    assert {text.get_position(): text.get_text() for text in ax.texts} == {
+        (0, 0): "0",
+        (1, 0): "3",
+        (0, 1): "11",
+        (1, 1): "36",
+    }
+
+
+def test_trend_needs_slices(graded):
+    with pytest.raises(InputError, match="by='turn'"):
+        compare_many(graded, "a").plot_trend()
+
+
+def test_saved_figures_need_no_installed_font(graded, tmp_path):
+    ax = compare_many(graded, "a").plot()
+    pdf, svg, png = (save_figure(ax, tmp_path / "new" / f"forest.{end}").read_bytes() for end in ("pdf", "svg", "png"))
+    assert b"/FontFile2" in pdf
+    assert b"/Type3" not in pdf
+    assert b"<text" not in svg
+    assert png.startswith(b"\x89PNG")
+    with pytest.raises(InputError, match=r"\.pdf"):
+        save_figure(ax, tmp_path / "forest.jpg")
+
+
+def test_statistics_do_not_import_matplotlib():
+    code = "import sys; from diptych.analyses import compare_many, estimate, Hypothesis, power_analysis; "
+    assert subprocess.run([sys.executable, "-c", code + "sys.exit('matplotlib' in sys.modules)"]).returncode == 0
