@@ -47,6 +47,8 @@ class Conversation:
     """Becomes columns of the results, for slicing."""
     group: str | None = None
     """Conversations of one group count as one item of evidence. With none, the conversation is its own item."""
+    live: bool = False
+    """Its assistant messages are only references to score against, so history must be the model's own."""
 
     def reference(self, turn: Turn) -> Reference | None:
         """Return the recorded answer to a turn, or None where there is none."""

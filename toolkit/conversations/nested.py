@@ -79,7 +79,7 @@ def read_question(record: Fields, position: int, answers: Mapping[str, list[Any]
         if index < len(references) and (reference := read_content(references[index], place.at("'reference'"))):
             transcript.messages.append({"role": "assistant", "content": reference})
     tools = read_tools(record)
-    return Conversation(name, transcript.messages, tuple(turns), tools, record.metadata())
+    return Conversation(name, transcript.messages, tuple(turns), tools, record.metadata(), live=len(turns) > 1)
 
 
 def read_answers(records: Iterable[Fields]) -> dict[str, list[Any]]:

@@ -1,13 +1,35 @@
 """Where a model is served."""
 
+import os
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
+
+from ..arguments import number, whole
+from ..errors import EndpointError, InputError
+from .dialects import dialect
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclass(frozen=True)
 class Endpoint:
-    """An OpenAI-compatible server and a model on it."""
+    """An OpenAI-compatible server and a model on it.
+
+    Args:
+        url: The base URL, such as `http://localhost:8000/v1`, or a list of replicas. A conversation stays on one.
+        model: The name that the server knows the model by.
+        api_key_env: The *name* of the environment variable that holds the key. With none, no key is sent.
+        concurrency: The most conversations in flight at once.
+        timeout: Seconds that one attempt may take, from connecting to the last token.
+        retries: Further attempts after a transient failure.
+        preset: The kind of server: "vllm", "sglang", "llama.cpp", "ollama" or "openai".
+        headers: Extra HTTP headers. Their values are never stored or shown.
+        facts: What is known of the model and server, such as `context_length`. They are stored and checked.
+    """
 
     url: str | Sequence[str]
     model: str
@@ -19,3 +41,78 @@ class Endpoint:
     preset: str | None = None
     headers: Mapping[str, str] = field(default_factory=dict, repr=False, hash=False)
     facts: Mapping[str, Any] = field(default_factory=dict, repr=False, hash=False)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.url, str | list | tuple) or not self.url:
+            raise InputError("url= needs a base URL such as 'http://localhost:8000/v1', or a list of them.")
+        if not isinstance(self.model, str) or not self.model.strip():
+            raise InputError(f"model= needs the name that the server knows the model by, not {self.model!r}.")
+        # The value is not shown: it is most likely the key itself.
+        if self.api_key_env is not None and not re.fullmatch(r"[A-Za-z_]\w{0,63}", str(self.api_key_env)):
+            raise InputError("api_key_env= takes the name of an environment variable, such as 'OPENAI_API_KEY'.")
+        for name, value in self.headers.items():
+            if not re.fullmatch(r"[\w.!#$%&'*+^`|~-]+", str(name), re.ASCII) or not _fits_a_header(value):
+                raise InputError(f"The header {name!r} cannot be sent. Use printable ASCII text on one line.")
+        dialect(self.preset)
+        checked = {
+            "url": _base_url(self.url) if isinstance(self.url, str) else tuple(map(_base_url, self.url)),
+            "concurrency": whole("concurrency", self.concurrency, least=1),
+            "retries": whole("retries", self.retries, least=0),
+            "timeout": number("timeout", self.timeout, least=0.001),
+            "headers": dict(self.headers),
+            "facts": dict(self.facts),
+        }
+        for name, value in checked.items():
+            object.__setattr__(self, name, value)
+
+    @property
+    def urls(self) -> tuple[str, ...]:
+        """The base URL of each replica."""
+        return (self.url,) if isinstance(self.url, str) else tuple(self.url)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the settings as JSON-safe values. The key and the headers are left out."""
+        names = ("model", "api_key_env", "concurrency", "timeout", "retries", "preset", "facts")
+        url = self.url if isinstance(self.url, str) else list(self.url)
+        return {"url": url} | {name: value for name in names if (value := getattr(self, name)) not in (None, {})}
+
+    def probe(self) -> "pd.DataFrame":
+        """Find what the server supports, in about ten tiny requests.
+
+        Returns a row per `feature`, with `supported` ("yes", "no" or "unknown") and the evidence in `detail`.
+        """
+        from .probe import probe
+
+        return probe(self)
+
+
+def api_key(endpoint: Endpoint) -> str | None:
+    """Return the endpoint's key from the environment, or None if it needs none."""
+    if (name := endpoint.api_key_env) is None:
+        return None
+    key = os.environ.get(name, "").strip()
+    if not key:
+        # Some keys are valid variable names, so only a name of the usual look is repeated.
+        shown = name if name.isupper() or len(name) < 20 else "named by api_key_env="
+        raise EndpointError(f"The environment variable {shown} is not set. Put the key in it, or drop api_key_env=.")
+    if not _fits_a_header(key):
+        raise EndpointError(f"The environment variable {name} holds a line break or non-ASCII text. Set it again.")
+    return key
+
+
+def _fits_a_header(value: object) -> bool:
+    return isinstance(value, str) and value.isascii() and value.isprintable()
+
+
+def _base_url(url: str) -> str:
+    url = str(url).strip()
+    if "@" in url or "?" in url or "#" in url:
+        raise InputError("A URL is stored, so it cannot hold a password or query. Use api_key_env= or headers=.")
+    try:
+        parts = urlsplit(url)
+        sound = parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0
+    except ValueError:
+        sound = False
+    if not sound or not url.isprintable() or " " in url:
+        raise InputError(f"{url!r} is no base URL. Write it like 'http://localhost:8000/v1'.")
+    return url.rstrip("/").removesuffix("/chat/completions")

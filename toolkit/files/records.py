@@ -1,9 +1,11 @@
 """JSON Lines and JSON arrays."""
 
+import ast
 import json
 import re
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from ..errors import InputError
@@ -12,6 +14,7 @@ from .values import TOO_DEEP, Place, plain, shown
 
 MAX_LINE = 2**26
 # Between records: white space, comment lines, Markdown fences, and the byte-order marks of files joined with `cat`.
+MAX_LITERAL = 2**22  # characters; parsing Python takes far more memory than parsing JSON
 _GAP = re.compile(r"(?:[\s\ufeff]++|(?:#|//|```)[^\r\n]*+)*+")
 _START = re.compile(r'\{|\[\s*([\[{\]"]|$)')
 
@@ -59,7 +62,7 @@ def json_values(text: str, name: str) -> Iterator[tuple[Place, Any]]:
 
 
 def embedded_json(text: str, place: Place) -> Any:
-    """Return the value of a field that was saved as JSON inside a string."""
+    """Return the value of a field that was saved as JSON inside a string, or as pandas' `to_csv` writes a list."""
     try:
         return plain(_DECODER.decode(text), place)
     except RecursionError:
@@ -67,6 +70,9 @@ def embedded_json(text: str, place: Place) -> Any:
     except InputError:
         raise
     except ValueError as error:
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            if len(text) <= MAX_LITERAL:
+                return plain(ast.literal_eval(text), place)
         raise place.error(f"{shown(text)} is not JSON ({error}). Save the field as JSON.") from None
 
 

@@ -1,0 +1,36 @@
+# Each target builds .venv/ first where it is missing: with a conda tool if there is one, else as a plain venv.
+CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool) 2>/dev/null)) $(MAMBA_EXE) $(CONDA_EXE))
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+
+.PHONY: env demo test lint lab
+
+env: $(READY)
+
+demo: env
+	$(BIN)/diptych demo $(ARGS)
+
+test: env
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: env
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/pyright --pythonpath $(BIN)/python
+
+lab: env
+	$(BIN)/jupyter lab --ip=127.0.0.1 --LabApp.news_url=None --LabApp.extension_manager=readonly \
+		--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate $(ARGS) notebooks
+
+$(READY): environment.yml pyproject.toml
+ifeq ($(strip $(CONDA)),)
+	@echo "No micromamba, mamba or conda was found, so .venv/ will have no local model server."
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Diptych needs Python 3.11 or later: make PYTHON=python3.12")'
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+else
+	if [ -d .venv/conda-meta ]; then verb=update; else verb=create; rm -rf .venv; fi; \
+		CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true "$(CONDA)" env $$verb --quiet --prefix "$$PWD/.venv" --file environment.yml
+endif
+	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	touch $@

@@ -1,0 +1,97 @@
+import json
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+
+from diptych import analyses, toolkit
+from diptych.toolkit.cli import main
+
+
+@pytest.fixture
+def compare(tmp_path, capsys):
+    """Return a function that saves a wide table and gives the command's status, output and errors."""
+
+    def run(old, new, *flags):
+        pd.DataFrame({"item": range(len(old)), "old": old, "new": new}).to_csv(tmp_path / "scores.csv", index=False)
+        return main(
+            ["compare", str(tmp_path / "scores.csv"), "--baseline", "old", "--candidate", "new", *flags]
+        ), *capsys.readouterr()
+
+    return run
+
+
+def test_help_imports_no_pandas_and_replay_no_matplotlib():
+    program = (
+        "import sys; from diptych.toolkit.cli import main\n"
+        "try: main(['--help'])\n"
+        "except SystemExit: print('pandas' in sys.modules)\n"
+        "from diptych.toolkit import replay, open_run; print('matplotlib' in sys.modules)"
+    )
+    output = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout
+    assert output.split()[-2:] == ["False", "False"]
+
+
+def test_a_store_gives_the_same_result_as_python(chats, arms, store, capsys, tmp_path):
+    scores = toolkit.replay(chats(), arms, store=store).score(toolkit.ExactMatch())
+    flags = ["--baseline", "a", "--candidate", "b", "--json", "--figure", str(tmp_path / "plot.pdf")]
+    assert main(["compare", str(store), *flags]) == 0
+    assert json.loads(capsys.readouterr().out) == analyses.compare(scores, "a", "b").to_dict()
+    assert (tmp_path / "plot.pdf").read_bytes().startswith(b"%PDF")
+
+
+@pytest.mark.parametrize(
+    ("new", "passed"),
+    [
+        ([0.5] * 100, {"equivalent", "non-inferior"}),
+        ([0.9] * 100, {"non-inferior", "better"}),
+        ([0.1] * 100, set()),
+        ([0.5] * 70 + [None] * 30, set()),
+    ],
+)
+def test_the_exit_status_gates_a_deployment(compare, new, passed):
+    assert compare([0.5] * 100, new)[0] == 0
+    for gate in ("equivalent", "non-inferior", "better"):
+        assert compare([0.5] * 100, new, "--margin", "0.1", "--require", gate)[0] == (0 if gate in passed else 1)
+
+
+def test_lower_is_better_turns_the_gate_round(compare):
+    assert compare([5] * 30, [3] * 30, "--require", "better", "--lower-is-better")[0] == 0
+    assert compare([5] * 30, [3] * 30, "--require", "better")[0] == 1
+
+
+@pytest.mark.parametrize(
+    ("rows", "flags", "words"),
+    [
+        ("a,1,1\nb,1,0", [], ["item"]),
+        ("a,1,1\na,2,1\nb,3,0\nb,4,0", [], ["item"]),
+        ("a,1,1\na,1,0\na,2,1\nb,1,0\nb,2,0", [], ["uplicate"]),
+        ("a,1,7\na,2,1\nb,1,0\nb,2,0", ["--bounds", "0", "1"], ["7"]),
+        ("a,1,1\na,2,1\nc,1,0\nc,2,0", [], ["'b'", "'c'"]),
+        ("a,1,x\na,2,1\nb,1,0\nb,2,0", [], ["line 2", "'x'"]),
+    ],
+)
+def test_bad_scores_get_a_message_and_status_2(tmp_path, capsys, rows, flags, words):
+    (path := tmp_path / "bad.csv").write_text(f"condition,item,score\n{rows}\n")
+    assert main(["compare", str(path), "--baseline", "a", "--candidate", "b", *flags]) == 2
+    message = capsys.readouterr().err
+    assert all(word in message for word in ["bad.csv", *words])
+
+
+def test_other_column_names(tmp_path, capsys):
+    (path := tmp_path / "theirs.csv").write_text("Results\n\nSystem;Task;Grade\na;1;0,5\na;2;1\nb;1;0,25\nb;2;0,75\n")
+    flags = ["--condition-column", "System", "--item-column", "Task", "--score-column", "Grade", "--json"]
+    assert main(["compare", str(path), "--baseline", "a", "--candidate", "b", *flags]) == 0
+    assert json.loads(capsys.readouterr().out)["difference"] == -0.25
+
+
+def test_the_demo_on_ones_own_server_and_a_wrong_url(server, tmp_path, capsys, dead_url):
+    command = ["demo", "--model", "m", "--conversations", "4", "-o", str(tmp_path), "--url"]
+    for _ in range(2):
+        assert main([*command, server.url]) == 0
+        assert len(server.requests) == 36
+    assert '"salted"' in capsys.readouterr().out
+    assert len(list(tmp_path.glob("*.png"))) == 1
+    assert main([*command, dead_url]) == 2
+    assert "server is running" in capsys.readouterr().err

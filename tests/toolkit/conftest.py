@@ -1,0 +1,58 @@
+import socket
+
+import pytest
+
+from diptych import toolkit
+from diptych.toolkit.testing import ScriptedServer
+
+SYSTEM = "You answer questions about numbers. " * 8
+
+
+@pytest.fixture
+def chats():
+    """Return a function that makes conversations. The answer to `question c3 2` is `answer c3 2`."""
+
+    def make(count=3, turns=2, system=SYSTEM, **fields):
+        def messages(name):
+            exchanges = [
+                {"role": role, "content": f"{word} {name} {turn}"}
+                for turn in range(1, turns + 1)
+                for role, word in (("user", "question"), ("assistant", "answer"))
+            ]
+            return [{"role": "system", "content": system}] * bool(system) + exchanges
+
+        return toolkit.load_conversations(
+            [{"id": f"c{i}", "messages": messages(f"c{i}"), **fields} for i in range(count)]
+        )
+
+    return make
+
+
+@pytest.fixture
+def server():
+    """A scripted server that answers those conversations rightly."""
+    with ScriptedServer(lambda request: request["messages"][-1]["content"].replace("question", "answer")) as running:
+        yield running
+
+
+@pytest.fixture
+def arms(server):
+    return [toolkit.Condition(name, server.endpoint(), temperature=0) for name in ("a", "b")]
+
+
+@pytest.fixture
+def store(tmp_path):
+    return tmp_path / "run.db"
+
+
+@pytest.fixture
+def dead_url():
+    """A loopback port that this test holds, and on which nothing listens."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{held.getsockname()[1]}/v1"
+
+
+@pytest.fixture(autouse=True)
+def short_back_off(monkeypatch):
+    monkeypatch.setattr("diptych.toolkit.endpoints.client.FIRST_WAIT", 0.002)

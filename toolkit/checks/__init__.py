@@ -1,0 +1,1 @@
+"""Evidence that each condition took effect."""

@@ -1,0 +1,180 @@
+"""Checks that the whole prompt reached the model.
+
+No tokeniser is at hand, so the checks rest on a bound: a text has at least as many tokens as it has words.
+"""
+
+import json
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import pandas as pd
+
+from ..conversations.conversation import Conversation, Message
+from ..conversations.requests import is_live, tools_for
+from ..conversations.salt import TEXT_SALTS
+from ..store.reader import Arm, Snapshot
+from .finding import Finding, Result, some, worst
+
+SLACK = 0.75  # tokenisers that merge words exist, so a count is suspect only well below the bound
+FEW_WORDS = 12
+_THOUGHT = re.compile(r"\A.*</think>", re.DOTALL)
+_PARTS = {"tools": "tool definitions", "tool_calls": "earlier tool calls", "reasoning": "reasoning in history"}
+
+
+def prompt_checks(snapshot: Snapshot, conversations: Mapping[str, Conversation]) -> Iterator[Finding]:
+    """Yield findings on cut prompts, on dropped tools and reasoning, and on arms that should see one prompt."""
+    sizes = pd.DataFrame(
+        [row for conversation in conversations.values() for row in _sizes(conversation)],
+        columns=["case", "turn", "text", "user_text", "tool_calls", "reasoning", "tools", "after_user", "thought"],
+    )
+    peers: dict[str, Arm] = {}
+    for name, arm in snapshot.arms.items():
+        rows = snapshot.replies(name)[["case", "turn", "sample", "prompt_tokens", "tool_calls"]]
+        rows = rows.rename(columns={"tool_calls": "calls_made"}).merge(sizes, on=["case", "turn"])
+        live = rows["case"].isin(_live_cases(conversations, arm))
+        # The recorded replies are no part of a live history.
+        rows.loc[live, ["tool_calls", "reasoning"]] = 0
+        rows = rows.assign(text=rows["user_text"].where(live, rows["text"]), thought=rows["thought"] | live)
+        counted = _with_growth(rows.dropna(subset="prompt_tokens"))
+        yield Finding("prompt_cut", name, *_cut(counted, arm))
+        found = {part: _reached(part, counted, arm, snapshot) for part in _PARTS if rows[part].any()}
+        if found.get("tools", ("",))[0] == "unknown" and rows["calls_made"].any():
+            found["tools"] = "ok", "The model calls tools, so it is shown them."
+        if tools := [found[part] for part in ("tools", "tool_calls") if part in found]:
+            yield Finding("tools_dropped", name, *worst(tools))
+        if "reasoning" in found:
+            yield Finding("reasoning_dropped", name, *found["reasoning"])
+        if arm.endpoint and (peer := peers.setdefault(_prompt_settings(arm), arm)) is not arm:
+            own = live | rows["case"].isin(_live_cases(conversations, peer))
+            fixed = rows[~own | (rows["turn"] == 1)]
+            yield Finding("same_prompt", name, *_same_counts(fixed, snapshot.replies(peer.name), peer.name))
+
+
+def _live_cases(conversations: Mapping[str, Conversation], arm: Arm) -> list[str]:
+    return [name for name, each in conversations.items() if is_live(each, arm.settings.get("history"))]
+
+
+def _sizes(conversation: Conversation) -> Iterator[tuple[Any, ...]]:
+    """Yield the words of each kind in each turn's prompt."""
+    text = user_text = calls = reasoning = read = 0
+    thought = False
+    tool_words: dict[int, int] = {}
+    for position, turn in enumerate(conversation.turns, 1):
+        for message in conversation.messages[read : turn.end]:
+            content = _content(message)
+            if message["role"] == "assistant" and "</think>" in content:  # templates drop an earlier turn's thinking
+                content, thought = _THOUGHT.sub("", content), True
+            text += (words := len(content.split()))
+            user_text += words * (message["role"] != "assistant")
+            calls += sum(len(call["function"]["arguments"].split()) + 1 for call in message.get("tool_calls") or [])
+            reasoning += len((message.get("reasoning_content") or "").split())
+        read, tools = turn.end, tools_for(conversation, turn)
+        if id(tools) not in tool_words:
+            tool_words[id(tools)] = _tool_words(tools)
+        after_user = conversation.messages[turn.end - 1]["role"] != "tool"
+        yield conversation.id, position, text, user_text, calls, reasoning, tool_words[id(tools)], after_user, thought
+
+
+def _content(message: Message) -> str:
+    content = message.get("content") or ""
+    return content if isinstance(content, str) else " ".join(part.get("text", "") for part in content)
+
+
+def _tool_words(schema: Any) -> int:
+    """Count the words that any rendering of tools must keep: names, descriptions and parameter names."""
+    if isinstance(schema, list):
+        return sum(map(_tool_words, schema))
+    if not isinstance(schema, dict):
+        return 0
+    own = sum(len(schema[key].split()) for key in ("name", "description") if isinstance(schema.get(key), str))
+    parameters = schema.get("properties")
+    return own + (len(parameters) if isinstance(parameters, dict) else 0) + _tool_words(list(schema.values()))
+
+
+def _with_growth(rows: pd.DataFrame) -> pd.DataFrame:
+    """Add how much each count grew since the turn before, where the earlier prompt must be a part of the later."""
+    rows = rows.astype({"prompt_tokens": float}).sort_values(["case", "sample", "turn"])
+    grown = rows.groupby(["case", "sample"])[
+        ["turn", "prompt_tokens", "text", "tools", "tool_calls", "reasoning"]
+    ].diff()
+    # A user's turn lets a template drop the reasoning before it, and other tools make another prompt.
+    may_shrink = rows["after_user"] & ((rows["reasoning"] > 0) | rows["thought"])
+    return rows.join(grown[(grown["turn"] == 1) & (grown["tools"] == 0) & ~may_shrink].add_prefix("more_"))
+
+
+def _short(rows: pd.DataFrame, *parts: str) -> pd.Series:
+    """Return which prompts have too few tokens, or grew by too few, to hold these parts."""
+    words, more = rows[list(parts)].sum(axis=1), rows[[f"more_{part}" for part in parts]].sum(axis=1)
+    too_few = (words >= FEW_WORDS) & (rows["prompt_tokens"] < SLACK * words)
+    return too_few | ((more >= FEW_WORDS) & (rows["more_prompt_tokens"] < SLACK * more))
+
+
+def _cut(rows: pd.DataFrame, arm: Arm) -> Result:
+    if rows.empty:
+        return "unknown", "The server gave no token counts."
+    tokens, limit = rows["prompt_tokens"], arm.endpoint.get("facts", {}).get("context_length")
+    longest = int(tokens.max())
+    # Ollama cuts a prompt to exactly its context length, which is nearly always a power of two.
+    at_limit = longest >= limit - 1 if limit else longest >= 255 and any((longest + n).bit_count() == 1 for n in (0, 1))
+    full = tokens == longest
+    cut = _short(rows, "text") | (full & (at_limit and (bool(limit) or rows.loc[full, "text"].nunique() > 1)))
+    if cut.any():
+        first = rows[cut].iloc[0]
+        return "warning", (
+            f"{cut.sum()} of {len(rows)} prompts seem cut, in {some(rows.loc[cut, 'case'])}. Turn {first['turn']} of "
+            f"{first['case']!r} has {first['text']} words and counted {first['prompt_tokens']:.0f} tokens. "
+            "Raise the server's context length."
+        )
+    if at_limit:
+        return "unknown", f"The longest prompt counted {longest} tokens, which may be the server's context length."
+    return "ok", f"The token counts keep up with the text, up to {longest:,} tokens."
+
+
+def _reached(part: str, rows: pd.DataFrame, arm: Arm, snapshot: Snapshot) -> Result:
+    """Say whether a part of the prompt reaches the model, by the best evidence that there is."""
+    what, feature = _PARTS[part], part
+    if part == "reasoning":
+        feature = arm.settings.get("reasoning_field", "reasoning_content")
+        if feature == "strip":
+            return "ok", "Reasoning is left out of history, as the condition asks."
+    fix = (
+        "Try another reasoning_field= or chat template." if part == "reasoning" else "Use a template that renders them."
+    )
+    probes = [launch["probes"][arm.name] for launch in snapshot.launches if arm.name in launch.get("probes", {})]
+    if probes and (probed := probes[-1][feature])["supported"] != "unknown":
+        if probed["supported"] == "yes":
+            return "ok", f"The probe found that the model is shown {what}."
+        return "warning", f"The probe found that the model is not shown {what}: {probed['detail']} {fix}"
+    rendered = arm.endpoint.get("facts", {}).get(f"renders_{part}")
+    if rendered is False:
+        return "warning", f"The server's chat template drops {what}. {fix}"
+    if (dropped := _short(rows, "text", part) & ~_short(rows, "text")).any():
+        return "warning", f"{dropped.sum()} of {len(rows)} prompts counted too few tokens to hold their {what}. {fix}"
+    if rendered:
+        return "ok", f"The server's chat template renders {what}."
+    return "unknown", f"The token counts can't show whether the model is shown {what}. Pass probe=True."
+
+
+def _prompt_settings(arm: Arm) -> str:
+    settings = arm.settings
+    salt = [settings["salt"], settings.get("nonce")] if settings.get("salt") in TEXT_SALTS else None
+    extra = settings.get("extra", {})
+    template = {
+        name: value for name, value in {**settings, **extra}.items() if re.search("^chat_template|tool|effort", name)
+    }
+    return json.dumps([salt, template, settings.get("reasoning_field") == "strip"], sort_keys=True)
+
+
+def _same_counts(rows: pd.DataFrame, peer: pd.DataFrame, peer_name: str) -> Result:
+    key = ["case", "turn", "sample"]
+    pairs = rows.merge(peer[[*key, "prompt_tokens"]], on=key).dropna(subset=["prompt_tokens_x", "prompt_tokens_y"])
+    if pairs.empty:
+        return "unknown", f"There are no token counts to hold against those of {peer_name!r}."
+    gaps = pairs["prompt_tokens_x"] - pairs["prompt_tokens_y"]
+    if not gaps.any():
+        return "ok", f"All {len(pairs)} prompts count as many tokens as under {peer_name!r}."
+    return "warning", (
+        f"{(gaps != 0).sum()} of {len(pairs)} prompts count other tokens than under {peer_name!r}, by "
+        f"{gaps[gaps != 0].median():+g} at the median. The arms differ in their template, tokeniser or context length."
+    )

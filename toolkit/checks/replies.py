@@ -1,0 +1,99 @@
+"""Checks on what came back: failures, cut-off replies, samples that don't vary, and ignored settings."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+from scipy.special import bdtr
+
+from ..store.reader import UNFINISHED, Arm, Snapshot
+from .finding import Finding, Result
+
+MANY_FAILURES = 0.05
+LARGE_CUT_OFF_GAP = 0.25
+FEW_PROMPTS = 3
+
+
+def reply_checks(snapshot: Snapshot) -> Iterator[Finding]:
+    """Yield the findings that apply to any workload. Arms are held against the first."""
+    first = next(iter(snapshot.arms), "")
+    for name, arm in snapshot.arms.items():
+        rows, replies = snapshot.rows[snapshot.rows["condition"] == name], snapshot.replies(name)
+        yield Finding("failures", name, *_failures(rows, snapshot.rows[snapshot.rows["condition"] == first]))
+        if name != first:
+            yield Finding("cut_off", name, *_cut_off(replies, snapshot.replies(first), first))
+        if rows["sample"].max() > 0 and _temperature(arm) != 0:
+            yield Finding("identical_samples", name, *_samples_vary(replies, arm))
+        if (cap := arm.settings.get("max_tokens")) is not None:
+            yield Finding("output_cap", name, *_cap_holds(replies, cap))
+        if "logprobs" in arm.settings and len(replies):
+            given = replies["logprobs"].notna().sum()
+            detail = f"{given} of {len(replies)} replies carry the log-probabilities that were asked for."
+            yield Finding("logprobs", name, "ok" if given else "warning", detail)
+
+
+def texts(replies: pd.DataFrame) -> pd.Series:
+    """Return all that the model wrote in each reply. The ids of tool calls are the server's, so they are left out."""
+    parts = zip(replies["reasoning"], replies["content"], replies["tool_calls"], strict=True)
+    written = [repr((thought, text, [call["function"] for call in calls])) for thought, text, calls in parts]
+    return pd.Series(written, replies.index, dtype=object)
+
+
+def _failures(rows: pd.DataFrame, baseline: pd.DataFrame) -> Result:
+    if unsent := rows["status"].isin(UNFINISHED).sum():
+        return "warning", f"{unsent} of {len(rows)} requests were not sent. Run it again to finish."
+    failed = rows[rows["status"] != "ok"]
+    if failed.empty:
+        return "ok", f"None of {len(rows)} requests failed."
+    kinds = ", ".join(f"{count} {kind}" for kind, count in failed["status"].value_counts().items())
+    detail = f"{len(failed)} of {len(rows)} requests failed ({kinds})."
+    baseline = baseline[~baseline["status"].isin(UNFINISHED)]
+    lopsided = _lopsided(rows.assign(flag=rows["status"] != "ok"), baseline.assign(flag=baseline["status"] != "ok"))
+    if lopsided or len(failed) >= MANY_FAILURES * len(rows):
+        unlike = f" The first arm had {(baseline['status'] != 'ok').sum()}." if lopsided else ""
+        return "warning", f"{detail}{unlike} Running it again retries them. The first: {failed['error'].iloc[0]}"
+    return "ok", detail
+
+
+def _cut_off(replies: pd.DataFrame, baseline: pd.DataFrame, first: str) -> Result:
+    ours, theirs = (rows.dropna(subset="finish_reason") for rows in (replies, baseline))
+    if ours.empty or theirs.empty:
+        return "unknown", "There are no finish reasons to compare."
+    ours, theirs = (rows.assign(flag=rows["finish_reason"] == "length") for rows in (ours, theirs))
+    share, other = ours["flag"].mean(), theirs["flag"].mean()
+    detail = f"The token limit cut off {share:.0%} of the replies, against {other:.0%} for {first!r}."
+    if _lopsided(ours, theirs) or (abs(share - other) >= LARGE_CUT_OFF_GAP and min(len(ours), len(theirs)) >= 4):
+        return "warning", f"{detail} A difference in score may come from the limit: try a higher max_tokens=."
+    return "ok", detail
+
+
+def _lopsided(one: pd.DataFrame, other: pd.DataFrame) -> bool:
+    """A two-sided sign test at 5%, by item, on how often each arm's rows have the `flag`."""
+    gaps = one.groupby("item")["flag"].mean() - other.groupby("item")["flag"].mean()
+    more, fewer = int((gaps > 0).sum()), int((gaps < 0).sum())
+    return more + fewer > 0 and 2 * bdtr(min(more, fewer), more + fewer, 0.5) < 0.05
+
+
+def _temperature(arm: Arm) -> float | None:
+    return arm.settings.get("temperature", arm.settings.get("extra", {}).get("temperature"))
+
+
+def _samples_vary(replies: pd.DataFrame, arm: Arm) -> Result:
+    prompts = texts(replies).groupby([replies["case"], replies["turn"]]).agg(["size", "nunique"])
+    prompts = prompts[prompts["size"] > 1]
+    if varied := (prompts["nunique"] > 1).sum():
+        return "ok", f"The samples differ on {varied} of {len(prompts)} prompts."
+    if len(prompts) < FEW_PROMPTS and prompts["size"].sum() < 2 * FEW_PROMPTS:
+        return "unknown", "There are too few samples to tell whether they vary."
+    temperature = "the server's default" if _temperature(arm) is None else _temperature(arm)
+    return "warning", (
+        f"The samples are identical on all {len(prompts)} prompts, although the temperature is {temperature}. "
+        "The server may decode greedily, ignore seeds or cache whole replies."
+    )
+
+
+def _cap_holds(replies: pd.DataFrame, cap: int) -> Result:
+    if (written := replies["completion_tokens"].dropna()).empty:
+        return "unknown", "The server gave no token counts."
+    if written.max() > cap + 1:  # some servers count the end-of-text token
+        return "warning", f"A reply has {written.max()} tokens, past the cap of {cap}. Try another max_tokens_field=."
+    return "ok", f"No reply is past the cap of {cap} tokens."

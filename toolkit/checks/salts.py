@@ -1,0 +1,150 @@
+"""Checks that a salt changed cache reuse as its recipe promises.
+
+Only a conversation's first request tells: later ones rightly reuse the conversation's own earlier turns.
+"""
+
+import json
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping
+
+import pandas as pd
+
+from ..conversations.conversation import Conversation
+from ..conversations.salt import TEXT_SALTS, has_system_prompt, salt_value
+from ..store.reader import Arm, Snapshot, cache_share
+from .finding import Finding, Result, some
+
+PREAMBLE = 16  # tokens that any two prompts may share: the template's opening and the start of a marker
+MARKER = 3  # the fewest tokens that a salt's digits and what follows them can take
+
+
+def salt_checks(snapshot: Snapshot, conversations: Mapping[str, Conversation]) -> Iterator[Finding]:
+    """Yield findings on each salted arm."""
+    for name, arm in snapshot.arms.items():
+        if (salt := arm.settings.get("salt")) is None:
+            continue
+        yield Finding("salt", name, *_reuse(snapshot, arm, conversations))
+        own = [conversations[case] for case in snapshot.rows.loc[snapshot.rows["condition"] == name, "case"].unique()]
+        if salt in TEXT_SALTS and (bare := [each.id for each in own if not has_system_prompt(each.messages)]):
+            detail = (
+                f"A system message was added to hold the salt in {len(bare)} of {len(own)} conversations "
+                f"({some(bare)}). It may displace the template's default system prompt, which is a second change."
+            )
+            yield Finding("system_added", name, "warning", detail)
+        if salt == "mlcommons":
+            yield Finding("salt_collision", name, *_collisions([each.id for each in own], arm.settings.get("nonce")))
+
+
+def _collisions(ids: list[str], nonce: str | None) -> Result:
+    values = {name: salt_value("mlcommons", name, nonce) for name in ids}
+    counts = Counter(values.values())
+    if shared := sorted((name for name in ids if counts[values[name]] > 1), key=values.__getitem__):
+        return "warning", f"{len(shared)} conversations share their salt with another: {some(shared, 6)}. Try 'suffix'."
+    return "ok", f"All {len(ids)} conversations have a salt of their own."
+
+
+def _reuse(snapshot: Snapshot, arm: Arm, conversations: Mapping[str, Conversation]) -> Result:
+    unsalted = [each for each in snapshot.arms.values() if each.endpoint and "salt" not in each.settings]
+    plain = min(unsalted, key=lambda each: not _same_server(each, arm), default=None)
+    openers = _openers(snapshot, arm)
+    if openers.empty:
+        return _by_counters(snapshot, arm, plain)
+    before = openers.iloc[:0] if plain is None else _openers(snapshot, plain)
+    salt, cached = arm.settings["salt"], openers["cached_tokens"]
+    seen = f"First turns reused {cached.mean():.0f} of {openers['prompt_tokens'].mean():.0f} prompt tokens on average"
+    seen += f", against {before['cached_tokens'].mean():.0f} under {plain.name!r}." if plain and len(before) else "."
+    if salt != "placebo" and (leaks := cached > _allowed(openers, salt, conversations)).any():
+        cause = (
+            "The server ignores this cache control, or" if salt == "native" else "The template may put tools first, or"
+        )
+        return "warning", (
+            f"{seen} {leaks.sum()} of {len(openers)} reused more than salt={salt!r} allows. "
+            f"{cause} the cache was warm from an earlier run with this salt, which nonce= avoids."
+        )
+    on_server = snapshot.rows["condition"].isin(
+        [name for name, each in snapshot.arms.items() if _same_server(each, arm)]
+    )
+    if not (snapshot.rows.loc[on_server, "cached_tokens"] > 0).any():
+        if len(before) < 2:
+            return "unknown", f"{seen} No request hit the cache, so it may be off. Add an unsalted arm."
+        return "warning", f"{seen} No request to this server hit the cache, so the salt had no reuse to change."
+    if len(openers) < 2:
+        return "unknown", f"{seen} It takes two conversations to see what they share."
+    if salt == "placebo":
+        if len(before) < 2:
+            return "unknown", f"{seen} Add an unsalted arm to hold that against."
+        shared = min(before["cached_tokens"].median(), _allowed(before, "suffix", conversations).median() / 2)
+        if cached.median() < shared / 2 - 1:
+            return "warning", f"{seen} A placebo should leave the system prompt shared."
+        return "ok", f"{seen} The cache stayed shared."
+    kept = "Nothing" if salt in ("prefix", "native") else "Nothing after the system prompt"
+    return "ok", f"{seen} {kept} was shared between conversations."
+
+
+def _openers(snapshot: Snapshot, arm: Arm) -> pd.DataFrame:
+    """Return the first turns that were the first request with their salt, and so should find no cache of their own."""
+    alike = [
+        name
+        for name, each in snapshot.arms.items()
+        if _same_server(each, arm) and all(each.settings.get(key) == arm.settings.get(key) for key in ("salt", "nonce"))
+    ]
+    rows = snapshot.rows[snapshot.rows["condition"].isin(alike) & (snapshot.rows["turn"] == 1)]
+    rows = rows.sort_values("started").drop_duplicates("case")
+    # A request that is sent again finds its own earlier attempt in the cache.
+    first_launch = snapshot.rows.loc[snapshot.rows["condition"].isin(alike), "launch"].min()
+    fresh = rows[(rows["attempts"] == 1) & (rows["launch"] == first_launch)]
+    rows = fresh if fresh["cached_tokens"].notna().sum() > 1 else rows[rows["attempts"] == 1]
+    return rows.dropna(subset=["cached_tokens", "prompt_tokens"]).astype(
+        {"cached_tokens": float, "prompt_tokens": float}
+    )
+
+
+def _allowed(openers: pd.DataFrame, salt: str, conversations: Mapping[str, Conversation]) -> pd.Series:
+    """Return the most tokens that each first turn may reuse."""
+    tokens = openers["prompt_tokens"]
+    if salt == "native":
+        return tokens * 0 + 1  # the token that opens every text
+    if salt == "prefix":
+        return (tokens - MARKER).clip(upper=PREAMBLE)
+    # What follows the salt must be computed. Its tokens are only estimated, so half of them is the line.
+    after = pd.Series([_share_after_system(conversations[case]) for case in openers["case"]], openers.index, float)
+    return tokens - (tokens * after / 2).clip(lower=MARKER)
+
+
+def _share_after_system(conversation: Conversation) -> float:
+    messages = conversation.messages[: conversation.turns[0].end]
+    sizes = [len(str(message.get("content") or "")) for message in messages]
+    shared = sizes[0] if has_system_prompt(messages) else 0
+    return (sum(sizes) - shared) / (sum(sizes) + len(json.dumps(conversation.tools)))
+
+
+def _by_counters(snapshot: Snapshot, arm: Arm, plain: Arm | None) -> Result:
+    """Counters give one share for a whole arm. Tokens that follow from its own earlier turns are set against it."""
+    share = cache_share(snapshot, arm.name)
+    if math.isnan(share):
+        return "unknown", (
+            "The server reported no cached tokens. Start vLLM with --enable-prompt-tokens-details or SGLang with "
+            "--enable-cache-report (and pass preset='sglang'), or pass cache_metrics=True. Ollama never reports them."
+        )
+    rows = snapshot.replies(arm.name).dropna(subset="prompt_tokens")
+    if rows["cached_tokens"].notna().any():
+        return "unknown", "No first turn reported its cached tokens. For SGLang, which omits a 0, pass preset='sglang'."
+    other = math.nan if plain is None else cache_share(snapshot, plain.name)
+    seen = f"By the server's counters, {share:.1%} of prompt tokens were cached"
+    if plain is None or math.isnan(other) or rows.empty:
+        return "unknown", f"{seen}. Add an unsalted arm to hold that against."
+    seen += f", against {other:.1%} under {plain.name!r}."
+    if arm.settings["salt"] not in ("prefix", "native"):
+        return "unknown", f"{seen} Totals can't show what was shared: this salt leaves the system prompt in the cache."
+    tokens = rows["prompt_tokens"].astype(float)
+    cold = tokens.groupby(rows["case"]).max().sum() - PREAMBLE * rows["case"].nunique()
+    if share > 1 - cold / tokens.sum():
+        return "warning", f"{seen} That is more than conversations can reuse of their own earlier turns."
+    if share >= other:
+        return "warning", f"{seen} The salt did not lower it."
+    return "ok", f"{seen} That is no more than conversations can reuse of their own earlier turns."
+
+
+def _same_server(one: Arm, other: Arm) -> bool:
+    return all(one.endpoint.get(key) == other.endpoint.get(key) for key in ("url", "model"))

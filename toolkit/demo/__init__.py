@@ -1,0 +1,1 @@
+"""The data that the demo and the notebooks run on."""

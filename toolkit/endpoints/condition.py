@@ -1,0 +1,177 @@
+"""One way of serving and prompting a model: an arm of a comparison."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, asdict, dataclass, field, fields, replace
+from typing import Any, Self
+
+from ..arguments import choice, number, whole
+from ..errors import InputError
+from .dialects import Dialect, dialect
+from .endpoint import Endpoint
+
+SALTS = ("suffix", "mlcommons", "prefix", "native", "placebo")
+OUTPUT_CAPS = ("max_tokens", "max_completion_tokens")
+SEED_LIMIT = 2**31  # some servers hold a seed in a signed 32-bit integer
+_RESERVED = {
+    "model": "the endpoint's model=",
+    "messages": "the conversations",
+    "stream": "stream=",
+    "n": "samples= when you run it, since servers ignore or refuse n",
+}
+
+
+@dataclass(frozen=True, repr=False)
+class Condition:
+    """An endpoint and the settings of its requests. What is left unset is not sent, so the server's default applies.
+
+    Args:
+        name: The arm's name in results. A store refuses other settings under a name that it has.
+        temperature, max_tokens: Sent as they are. They win over a row's own overrides.
+        seed: Sample i is sent `seed + i`. Best left unset: each request then has its own seed, the same in every
+            condition, whereas one seed for all prompts makes their sampling noise move together.
+        salt: How to keep conversations from sharing the prompt cache: one of `SALTS`.
+        nonce: Any text, mixed into the salt so that a repeated run misses a warm server's cache.
+        stream: Stream the replies, which gives the time to first token.
+        logprobs: How many alternatives to keep for each token, up to 20. True means 5, which all servers allow.
+        history: "recorded" sends the data's assistant messages, "live" the model's own. Unset, history is recorded
+            wherever the data has any.
+        preset: The kind of server, in place of the endpoint's.
+        reasoning_field: Where history carries reasoning: "reasoning_content", "reasoning" or "strip".
+        max_tokens_field: The output cap's name: "max_tokens" or "max_completion_tokens".
+        chat_template_kwargs: Passed to the server's chat template.
+        extra: Further fields of the request body. A value of None removes a field, such as `seed`.
+    """
+
+    name: str
+    endpoint: Endpoint
+    _: KW_ONLY
+    temperature: float | None = None
+    max_tokens: int | None = None
+    seed: int | None = None
+    salt: str | None = None
+    nonce: str | None = None
+    stream: bool = False
+    logprobs: int | None = None
+    history: str | None = None
+    preset: str | None = None
+    reasoning_field: str | None = None
+    max_tokens_field: str | None = None
+    chat_template_kwargs: Mapping[str, Any] | None = field(default=None, hash=False)
+    extra: Mapping[str, Any] | None = field(default=None, hash=False)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or not self.name.strip():
+            raise InputError(f"A condition needs a name, such as 'plain', not {self.name!r}.")
+        if not isinstance(self.endpoint, Endpoint):
+            raise InputError(f"Condition {self.name!r} needs an endpoint: pass Endpoint(url, model=...).")
+        choice("salt", self.salt, (None, *SALTS))
+        choice("history", self.history, (None, "recorded", "live"))
+        choice("reasoning_field", self.reasoning_field, (None, "reasoning_content", "reasoning", "strip"))
+        choice("max_tokens_field", self.max_tokens_field, (None, *OUTPUT_CAPS))
+        checks = {
+            "temperature": lambda value: number("temperature", value, least=0),
+            "max_tokens": lambda value: whole("max_tokens", value, least=1),
+            "seed": lambda value: whole("seed", value, least=0, most=SEED_LIMIT - 1),
+            "logprobs": lambda value: (5 if value else None) if isinstance(value, bool) else _alternatives(value),
+            "nonce": str,
+            "stream": bool,
+            "chat_template_kwargs": lambda value: _json_copy("chat_template_kwargs", value),
+            "extra": lambda value: _json_copy("extra", value),
+        }
+        for name, check in checks.items():
+            if (value := getattr(self, name)) is not None:
+                object.__setattr__(self, name, check(value))
+        self._refuse_contradictions()
+
+    def _refuse_contradictions(self) -> None:
+        if dialect_of(self).cache_control is None and self.salt == "native":
+            raise InputError(
+                "This kind of server has no cache control, so salt='native' would do nothing. Try 'prefix'."
+            )
+        if self.nonce is not None and self.salt is None:
+            raise InputError("nonce= changes the salt, and this condition has none. Add salt=, or drop nonce=.")
+        for key, value in (self.extra or {}).items():
+            if key in _RESERVED:
+                raise InputError(f"extra= cannot set {key!r}. Use {_RESERVED[key]}.")
+            own = "max_tokens" if key in OUTPUT_CAPS else key
+            settable = ("temperature", "max_tokens", "seed", "logprobs", "chat_template_kwargs")
+            if own in settable and getattr(self, own) is not None:
+                raise InputError(f"Both {own}= and extra={{{key!r}: {value!r}}} are set. Keep one.")
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the fields that are set, as JSON-safe values. `Condition.from_dict` reads them back."""
+        return {"name": self.name, "endpoint": self.endpoint.to_dict(), **self._settings()}
+
+    @classmethod
+    def from_dict(cls, values: Mapping[str, Any]) -> Self:
+        """Return the condition that `to_dict` described, less its endpoint's headers."""
+        return cls(**{**values, "endpoint": Endpoint(**values["endpoint"])})
+
+    def _settings(self) -> dict[str, Any]:
+        values = {each.name: getattr(self, each.name) for each in fields(self) if each.kw_only}
+        return {name: value for name, value in values.items() if value is not None and value is not False}
+
+    def __repr__(self) -> str:
+        settings = "".join(f", {name}={value!r}" for name, value in self._settings().items() if name != "extra")
+        extra = f", extra with {list(self.extra)}" if self.extra else ""
+        return f"Condition({self.name!r}, {self.endpoint.model!r} at {self.endpoint.url!r}{settings}{extra})"
+
+
+def dialect_of(condition: Condition) -> Dialect:
+    """Return the preset's dialect, with the condition's own choices on top."""
+    own = {name: value for name in ("reasoning_field", "max_tokens_field") if (value := getattr(condition, name))}
+    return replace(dialect(condition.preset or condition.endpoint.preset), **own)
+
+
+def fingerprint(condition: Condition) -> dict[str, Any]:
+    """Return all that can change a reply. Defaults are left out, so that new settings don't orphan old results."""
+    settings = {"model": condition.endpoint.model, **condition._settings()}
+    for name in ("preset", "reasoning_field", "max_tokens_field"):
+        settings.pop(name, None)
+    if condition.history == "recorded":
+        del settings["history"]
+    default = asdict(Dialect())
+    settings |= {name: value for name, value in asdict(dialect_of(condition)).items() if value != default[name]}
+    if condition.salt != "native":
+        settings.pop("cache_control", None)
+    facts = condition.endpoint.facts
+    return settings | {name: facts[name] for name in ("sha256", "template_sha256") if name in facts}
+
+
+def request_settings(
+    condition: Condition, prompt: str, sample: int, overrides: Mapping[str, Any] | None = None
+) -> dict[str, Any]:
+    """Return a request's body, less its messages and tools. `prompt` is any name that is unique to the prompt."""
+    body: dict[str, Any] = {"model": condition.endpoint.model, **(overrides or {})}
+    for name in ("temperature", "max_tokens", "seed", "chat_template_kwargs"):
+        if (value := getattr(condition, name)) is not None:
+            body[name] = value
+    if "seed" not in body:
+        body["seed"] = int.from_bytes(hashlib.blake2b(prompt.encode(), digest_size=4).digest())
+    body["seed"] = (body["seed"] + sample) % SEED_LIMIT
+    extra = condition.extra or {}
+    if (cap := body.pop("max_tokens", None)) is not None and not extra.keys() & OUTPUT_CAPS:
+        body[dialect_of(condition).max_tokens_field] = cap
+    if condition.logprobs is not None:
+        body |= {"logprobs": True, "top_logprobs": condition.logprobs}
+    if condition.stream:
+        body |= {"stream": True, "stream_options": {"include_usage": True}}
+    return body
+
+
+def with_extra(condition: Condition, body: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the finished body: the condition's `extra` has the last word."""
+    return {name: value for name, value in {**body, **(condition.extra or {})}.items() if value is not None}
+
+
+def _alternatives(value: object) -> int:
+    return whole("logprobs", value, least=0, most=20)
+
+
+def _json_copy(name: str, value: Any) -> dict[str, Any] | None:
+    try:
+        return json.loads(json.dumps(dict(value), allow_nan=False)) or None
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name}= needs a dict of JSON values: {error}.") from None

@@ -1,0 +1,113 @@
+"""One launch of a run: record the plan, send what is missing, and stop early if that was planned."""
+
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+from ... import analyses
+from ..endpoints.condition import Condition, fingerprint
+from ..endpoints.counters import cache_counters
+from ..endpoints.endpoint import api_key
+from ..runs.run import Run
+from ..store.cases import Case
+from ..store.database import transaction
+from ..store.results import add_claim
+from ..store.writer import Writer, launch, store_path
+from .blocking import wait_for
+from .plan import Plan, shuffled_items
+from .progress import Progress
+from .scheduler import Job, Perform, run_jobs
+from .stopping import has_verdict, planned_looks
+
+R = TypeVar("R", bound=Run)
+
+
+@dataclass(frozen=True)
+class Work:
+    """What a workload hands to the engine."""
+
+    cases: Sequence[Case]
+    perform: Perform
+    """Gives each turn of a job that is not done exactly one row."""
+    settings: Mapping[str, Any]
+    """The workload's own arguments, for the record."""
+
+
+def execute(kind: type[R], work: Work, plan: Plan, store: str | os.PathLike[str] | None) -> R:
+    """Do whatever the store lacks of the work, and return it as a run."""
+    items = shuffled_items(work.cases)
+    _warn_of_a_hopeless_margin(plan, items)
+    path: Path = store_path(store)
+    with launch(path, kind.workload) as writer:
+        finished = writer.finished()
+        with transaction(writer.connection):
+            writer.forget_unsent()
+            writer.add_cases(work.cases)
+            for condition in plan.conditions:
+                writer.add_condition(condition.name, fingerprint(condition), plan.repeats.get(condition.name))
+            for hypothesis in plan.hypotheses:
+                add_claim(writer.connection, hypothesis.to_dict(), hypothesis.conditions)
+            looks = planned_looks(plan, items, writer)
+            stages = [plan.jobs(items[start:end], finished) for start, end in zip((0, *looks), looks, strict=False)]
+            writer.begin({**plan.record(), **work.settings})
+            writer.plan(job.key for job in stages[0])
+        run = kind(path)
+        missing = [job for stage in stages for job in stage if len(job.done) < job.case.turns]
+        for endpoint in {job.condition.endpoint for job in missing}:
+            api_key(endpoint)  # an unset key should stop the run now, not when its arm's turn comes
+        with Progress(sum(job.case.turns - len(job.done) for job in missing), plan.progress) as progress:
+            for look, stage in enumerate(stages):
+                if look:
+                    if has_verdict(run, plan, looks[look - 1]):
+                        break
+                    with transaction(writer.connection):
+                        writer.plan(job.key for job in stage)
+                _send(stage, work, plan, writer, progress)
+    return run
+
+
+def _send(jobs: list[Job], work: Work, plan: Plan, writer: Writer, progress: Progress) -> None:
+    batches = [[arm] for arm in plan.conditions] if plan.order == "sequential" else [list(plan.conditions)]
+    for position, arms in enumerate(batches):
+        names = {arm.name for arm in arms}
+        batch = [job for job in jobs if job.condition.name in names and len(job.done) < job.case.turns]
+        if batch and position and plan.between is not None:
+            plan.between(arms[0])
+        if plan.probe:
+            _probe(arms, writer)
+        if not batch:
+            continue
+        watched = arms if plan.cache_metrics else []
+        before = [wait_for(partial(cache_counters, arm.endpoint)) for arm in watched]
+        wait_for(partial(run_jobs, batch, work.perform, writer, progress), progress.draw)
+        for arm, start in zip(watched, before, strict=True):
+            end = wait_for(partial(cache_counters, arm.endpoint))
+            if start is not None and end is not None and 0 <= end[0] - start[0] <= end[1] - start[1]:
+                hits, tokens = writer.noted("cache_counters", arm.name) or (0, 0)
+                writer.note("cache_counters", arm.name, [hits + end[0] - start[0], tokens + end[1] - start[1]])
+
+
+def _probe(arms: Sequence[Condition], writer: Writer) -> None:
+    new = [arm for arm in arms if writer.noted("probes", arm.name) is None]
+    found = {endpoint: endpoint.probe() for endpoint in {arm.endpoint for arm in new}}
+    for arm in new:
+        writer.note("probes", arm.name, found[arm.endpoint].set_index("feature").to_dict("index"))
+
+
+def _warn_of_a_hopeless_margin(plan: Plan, items: list[list[Case]]) -> None:
+    if plan.margin is None:
+        return
+    bounds = (plan.early_stop and plan.early_stop.bounds) or (0.0, 1.0)
+    looks = analyses.plan_looks(len(items), plan.early_stop.looks) if plan.early_stop else ()
+    needed = min(analyses.least_items(plan.margin, bounds, binary, looks=looks) for binary in (False, True))
+    if len(items) < needed:
+        warnings.warn(
+            f"With {len(items)} items, not even identical arms can be shown to be within {plan.margin:g} of each other "
+            f"on a score from {bounds[0]:g} to {bounds[1]:g}: that takes at least {needed}. "
+            "Add items or widen the margin; more turns and samples don't help.",
+            stacklevel=4,
+        )

@@ -1,0 +1,102 @@
+"""What a run is asked to do, and the order in which it is done."""
+
+import random
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+from ..arguments import choice, number, whole
+from ..endpoints.condition import Condition
+from ..errors import InputError
+from ..scorers.scorer import ReplyScorer, Scorer
+from ..store.cases import Case, rank
+from ..store.writer import JobKey
+from .scheduler import Job
+
+if TYPE_CHECKING:
+    from ...analyses import Hypothesis
+
+
+@dataclass(frozen=True)
+class EarlyStop:
+    """Stop spending once every arm has a verdict against the first, at looks that are planned beforehand.
+
+    Args:
+        scorer: What the verdict is about.
+        looks: How many times to look, at equal steps, the end included.
+        bounds: The scorer's range, if it is not [0, 1].
+    """
+
+    scorer: Scorer | ReplyScorer
+    _: KW_ONLY
+    looks: int = 5
+    bounds: tuple[float, float] | None = None
+
+    def __post_init__(self) -> None:
+        whole("looks", self.looks, least=2, most=20)
+        if not callable(self.scorer):
+            raise InputError(f"EarlyStop needs a scorer, such as Contains(), not {self.scorer!r}.")
+
+
+@dataclass
+class Plan:
+    """The arguments that all workloads share. `replay` documents them."""
+
+    conditions: Sequence[Condition]
+    samples: int = 1
+    noise_floor: bool = False
+    order: str = "interleaved"
+    between: Callable[[Condition], object] | None = None
+    margin: float | None = None
+    early_stop: EarlyStop | None = None
+    hypotheses: Sequence["Hypothesis"] = ()
+    probe: bool = False
+    cache_metrics: bool = False
+    progress: bool = True
+    repeats: dict[str, str] = field(default_factory=dict, init=False)
+    """The A/A arm's name, and the name of the condition that it repeats."""
+
+    def __post_init__(self) -> None:
+        given: Any = self.conditions
+        conditions = list(given) if isinstance(given, Iterable) else [given]
+        if not conditions or not all(isinstance(each, Condition) for each in conditions):
+            raise InputError("conditions needs a list of one or more Condition(name, endpoint, ...).")
+        if self.noise_floor:
+            conditions.insert(1, replace(conditions[0], name=f"{conditions[0].name} again"))
+            self.repeats[conditions[1].name] = conditions[0].name
+        if twice := [name for name, count in Counter(each.name for each in conditions).items() if count > 1]:
+            raise InputError(f"Two conditions are named {twice[0]!r}. Give each a name of its own.")
+        self.conditions, self.samples = conditions, whole("samples", self.samples, least=1)
+        choice("order", self.order, ("interleaved", "sequential"))
+        if self.margin is not None:
+            self.margin = number("margin", self.margin, least=1e-9)
+        if self.between is not None and self.order != "sequential":
+            raise InputError("between= is called between arms, so it needs order='sequential'.")
+        if self.early_stop is not None and (len(conditions) < 2 + self.noise_floor or self.order != "interleaved"):
+            raise InputError("early_stop= compares as it goes, so it needs two or more conditions, interleaved.")
+        servers = [url for each in conditions for url in each.endpoint.urls]
+        if self.cache_metrics and self.order != "sequential" and len(set(servers)) < len(servers):
+            raise InputError("A server's counters can't tell arms apart. With cache_metrics=, pass order='sequential'.")
+
+    def record(self) -> dict[str, Any]:
+        """Return what the store keeps of the plan."""
+        conditions = [condition.to_dict() for condition in self.conditions]
+        return {"conditions": conditions, "samples": self.samples, "order": self.order, "margin": self.margin}
+
+    def jobs(self, items: Sequence[Sequence[Case]], finished: Mapping[JobKey, set[int]]) -> list[Job]:
+        """Return the items' jobs in order. Within an item the arms are shuffled, so that none always goes first."""
+        jobs = []
+        for case in (case for cases in items for case in cases):
+            for sample in range(self.samples):
+                arms = random.Random(f"{case.id}/{sample}").sample(self.conditions, len(self.conditions))
+                jobs += [Job(arm, case, sample, finished.get((arm.name, case.id, sample), set())) for arm in arms]
+        return jobs
+
+
+def shuffled_items(cases: Sequence[Case]) -> list[list[Case]]:
+    """Return each item's cases, with the items in their stored random order."""
+    items: dict[str, list[Case]] = defaultdict(list)
+    for case in cases:
+        items[case.item].append(case)
+    return [items[item] for item in sorted(items, key=rank)]

@@ -1,0 +1,77 @@
+"""The progress bar, in a terminal or a notebook."""
+
+import html
+import sys
+import time
+from collections import Counter
+from typing import Any, Self
+
+from tqdm import tqdm
+
+REDRAW_SECONDS = 0.5  # more often floods a notebook's front end
+LOG_SECONDS = 30.0
+
+
+class Progress:
+    """Counts finished requests on the engine's thread, and draws them on the caller's.
+
+    A notebook gets plain HTML, not a widget: saved widget state stops GitHub from showing a notebook.
+    """
+
+    def __init__(self, total: int, shown: bool) -> None:
+        self.total = total
+        self._shown = shown and total > 0
+        self._statuses: Counter[str] = Counter()
+        self._first_error = ""
+        self._began = time.monotonic()
+        self._drawn = self._began - REDRAW_SECONDS
+        self._display: Any = None
+
+    def count(self, status: str, error: str | None) -> None:
+        """Note one finished request."""
+        self._statuses[status] += 1
+        self._first_error = self._first_error or error or ""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.draw(last=True)
+
+    def draw(self, last: bool = False) -> None:
+        """Show the counts, unless that was done a moment ago."""
+        notebook = _in_notebook()
+        live = notebook or sys.stderr.isatty()
+        now = time.monotonic()
+        if not self._shown or (not last and now - self._drawn < (REDRAW_SECONDS if live else LOG_SECONDS)):
+            return
+        self._drawn = now
+        statuses = dict(self._statuses)
+        done, statuses = sum(statuses.values()), {name: n for name, n in statuses.items() if name != "ok"}
+        layout = "{n}/{total} requests [{elapsed}<{remaining}]"
+        line = tqdm.format_meter(done, self.total, now - self._began, bar_format=layout)
+        line += "".join(f", {n} {name}" for name, n in statuses.items())
+        note = f"\nFirst failure: {self._first_error}" if last and self._first_error else ""
+        if notebook:
+            self._draw_html(done, line + note)
+        elif live:
+            bar = tqdm.format_meter(done, self.total, 0, bar_format="|{bar:20}|")
+            print(f"\r\x1b[K{bar} {line}{note}", end="\n" if last else "", file=sys.stderr, flush=True)
+        else:
+            print(line + note, file=sys.stderr, flush=True)
+
+    def _draw_html(self, done: int, text: str) -> None:
+        from IPython.display import DisplayHandle
+
+        bar = f'<progress value="{done}" max="{self.total}" style="width:20em"></progress>'
+        bundle = {"text/plain": text, "text/html": f"{bar}<pre><code>{html.escape(text)}</code></pre>"}
+        if self._display is None:
+            self._display = DisplayHandle()
+            self._display.display(bundle, raw=True)
+        else:
+            self._display.update(bundle, raw=True)
+
+
+def _in_notebook() -> bool:
+    ipython = sys.modules.get("IPython")
+    return ipython is not None and hasattr(ipython.get_ipython(), "kernel")

@@ -1,0 +1,39 @@
+"""Planned looks: when a run pauses to compare its arms, and whether it may then stop."""
+
+from collections.abc import Sequence
+
+from ... import analyses
+from ..errors import InputError
+from ..runs.run import Run
+from ..store.cases import Case
+from ..store.writer import Writer
+from .plan import Plan
+
+
+def planned_looks(plan: Plan, items: Sequence[Sequence[Case]], writer: Writer) -> tuple[int, ...]:
+    """Return how many items are done at each look, and fix those looks in the store."""
+    if plan.early_stop is None:
+        return (len(items),)
+    looks = analyses.plan_looks(len(items), plan.early_stop.looks)
+    design = {"looks": list(looks), "margin": plan.margin}
+    writer.fix("early_stop", design, "was planned with {old}, and a plan can't change midway. Use a new store.")
+    return tuple(looks)
+
+
+def has_verdict(run: Run, plan: Plan, items: int) -> bool:
+    """Return whether every candidate has its verdict at the look that comes after so many items."""
+    assert plan.early_stop is not None
+    scores = run._score([plan.early_stop.scorer])
+    if scores["item"].nunique() > items:  # an earlier launch went past this look
+        return False
+    baseline, *candidates = (each.name for each in plan.conditions if each.name not in plan.repeats)
+    try:
+        results = analyses.compare_many(
+            scores, baseline=baseline, candidates=candidates, margin=plan.margin, bounds=plan.early_stop.bounds
+        )
+    except InputError:  # too few pairs so far; any other fault shows when the scores are compared
+        return False
+    if any(result.verdict == "inconclusive" for result in results):
+        return False
+    run._note_look()
+    return True

@@ -1,0 +1,1 @@
+"""Bringing replies that were made elsewhere into a store."""

@@ -1,0 +1,1 @@
+"""Reading, scoring and combining stored runs."""

@@ -1,0 +1,194 @@
+"""A stored run, whatever its workload."""
+
+import os
+import warnings
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import pandas as pd
+
+from ... import analyses
+from ..checks.finding import Finding
+from ..checks.replies import reply_checks
+from ..checks.serving import serving_checks
+from ..errors import InputError, StoreError
+from ..scorers.scorer import ReplyScorer, Scorer
+from ..store import results
+from ..store.database import edited
+from ..store.reader import Snapshot, read_contents, read_snapshot
+from . import display
+from .performance import performance, sharing_caveats
+from .scoring import References, apply_scorer, metric_names, score_table, traits_of
+
+if TYPE_CHECKING:
+    from ...analyses import Hypothesis
+
+# A metadata field of one of these names would be taken for the result itself.
+_RESERVED = {"condition", "item", "case", "turn", "sample", "rollout", "metric", "score", "status", "repeat_of"}
+_RESERVED |= {"unit", "higher_is_better", "caveat", "planned_looks", "unplanned_looks"}
+
+
+class Run:
+    """All that a store holds. Each call reads the file afresh, so a run can be watched while it is written."""
+
+    workload: ClassVar[str]
+
+    def __init__(self, store: str | os.PathLike[str]) -> None:
+        self.path = Path(store).expanduser().resolve()
+
+    @property
+    def conditions(self) -> list[str]:
+        """The arms' names, in the order in which they were added."""
+        return list(read_contents(self.path).arms)
+
+    def record(self) -> dict[str, Any]:
+        """Return how the run was made: the data's hash, each arm's settings, and each launch with its versions."""
+        contents = read_contents(self.path)
+        conditions = {name: {"settings": arm.settings, "model": arm.model} for name, arm in contents.arms.items()}
+        return {
+            **contents.meta,
+            "data_hash": contents.data_hash,
+            "conditions": conditions,
+            "launches": contents.launches,
+        }
+
+    def frame(self) -> pd.DataFrame:
+        """Return a row for each planned request, with its reply or the status that says why there is none."""
+        snapshot = read_snapshot(self.path)
+        rows = snapshot.rows.drop(columns="launch")
+        if repeats := {name: arm.repeat_of for name, arm in snapshot.arms.items() if arm.repeat_of}:
+            rows["repeat_of"] = rows["condition"].map(repeats)
+        return _with_metadata(rows, snapshot)
+
+    def score(self, *scorers: Scorer | ReplyScorer) -> pd.DataFrame:
+        """Score every reply, save the scores, and return the score table. No request is sent for a rule.
+
+        The table has `condition, item, turn, sample, metric, score, status`, the items' metadata, and where they
+        apply the columns that tell `analyses.compare` about units, looks and the checks' warnings.
+        """
+        table = self._score(scorers or self._own_scorers())
+        self._note_look()
+        return table
+
+    def scores(self) -> pd.DataFrame:
+        """Return the score table as last saved. A reply that came later has the status `unscored`."""
+        scored, traits = results.read_scores(self.path)
+        if not traits:
+            raise InputError(f"{self.path} holds no scores yet. Call open_run(store).score(scorer) first.")
+        self._note_look()
+        return self._table(read_snapshot(self.path), scored, traits)
+
+    def checks(self) -> pd.DataFrame:
+        """Return the evidence that each condition took effect: `check, condition, outcome, detail`.
+
+        The outcome is `ok`, `warning`, or `unknown` where the replies can't tell. No request is sent.
+        """
+        return pd.DataFrame(self._findings(read_snapshot(self.path)), columns=list(Finding._fields))
+
+    def performance(self) -> pd.DataFrame:
+        """Return each arm's latency percentiles in seconds, its throughput and its share of cached prompt tokens."""
+        snapshot = read_snapshot(self.path)
+        for caveat in dict.fromkeys(sharing_caveats(snapshot).values()):
+            warnings.warn(caveat, stacklevel=2)
+        return performance(snapshot)
+
+    def claim(self, *hypotheses: "Hypothesis") -> None:
+        """Enter claims in the store's ledger, which records whether each came before its data."""
+        with edited(self.path) as connection:
+            for hypothesis in hypotheses:
+                results.add_claim(connection, hypothesis.to_dict(), hypothesis.conditions)
+
+    def ledger(self) -> pd.DataFrame:
+        """Test each claim on the saved scores. Returns `claim, outcome, before_data, evidence, entered`."""
+        claims, rows = results.read_claims(self.path), []
+        scores = self.scores() if claims and results.read_scores(self.path)[1] else None
+        for stored, entered, before_data in claims:
+            hypothesis = analyses.Hypothesis.from_dict(stored)
+            outcome, evidence = "undecided", "Nothing is scored yet. Call run.score(scorer)."
+            try:
+                if scores is not None:
+                    tested = hypothesis.test(scores)
+                    outcome, evidence = tested.outcome, tested.evidence
+            except InputError as error:
+                evidence = f"It cannot be tested yet. {error}"
+            rows.append((hypothesis.claim, outcome, before_data, evidence, pd.Timestamp(entered, unit="s", tz="UTC")))
+        return pd.DataFrame(rows, columns=["claim", "outcome", "before_data", "evidence", "entered"])
+
+    def __repr__(self) -> str:
+        snapshot = read_snapshot(self.path)
+        return display.as_text(self.path.name, snapshot, list(self._findings(snapshot)))
+
+    def _repr_html_(self) -> str:
+        snapshot = read_snapshot(self.path)
+        return display.as_html(self.path.name, snapshot, list(self._findings(snapshot)))
+
+    # What a workload's own kind of run supplies.
+
+    def _references(self, snapshot: Snapshot) -> References:
+        return lambda case, turn: None
+
+    def _own_scorers(self) -> Sequence[Any]:
+        raise InputError("This run has no score of its own. Pass a scorer, as in run.score(toolkit.Contains()).")
+
+    def _findings(self, snapshot: Snapshot) -> Iterator[Finding]:
+        yield from reply_checks(snapshot)
+        yield from serving_checks(snapshot)
+
+    # What the engine uses too.
+
+    def _score(self, scorers: Sequence[Any]) -> pd.DataFrame:
+        named = dict(zip(metric_names(scorers), scorers, strict=True))
+        snapshot = read_snapshot(self.path)
+        references = self._references(snapshot)
+        scored = pd.concat([apply_scorer(scorer, name, snapshot.rows, references) for name, scorer in named.items()])
+        traits = {name: traits_of(scorer) for name, scorer in named.items()}
+        try:
+            results.save_scores(self.path, scored, traits)
+        except StoreError as error:
+            warnings.warn(f"The scores were not saved. {error}", stacklevel=3)
+        return self._table(snapshot, scored, traits)
+
+    def _note_look(self) -> None:
+        try:
+            results.note_look(self.path)
+        except StoreError:  # a store that can't be written to can't be extended either
+            return
+
+    def _table(self, snapshot: Snapshot, scored: pd.DataFrame, traits: dict[str, dict[str, Any]]) -> pd.DataFrame:
+        table = _with_metadata(score_table(snapshot.rows, scored, list(traits)), snapshot)
+        for trait in ("unit", "higher_is_better"):
+            if values := {name: each[trait] for name, each in traits.items() if trait in each}:
+                table[trait] = table["metric"].map(values)
+        looks = snapshot.meta.get("early_stop", {}).get("looks", [])
+        if looks:
+            table["planned_looks"] = "/".join(map(str, looks))
+        if unplanned := results.unplanned_looks(self.path):
+            table["unplanned_looks"] = unplanned
+        if caveats := self._caveats(snapshot, traits):
+            table["caveat"] = [caveats.get(key) for key in zip(table["condition"], table["metric"], strict=True)]
+        return table
+
+    def _caveats(self, snapshot: Snapshot, traits: dict[str, dict[str, Any]]) -> dict[tuple[str, str], str]:
+        """Return the warnings that must travel with each arm's scores, so that no verdict is shown without them."""
+        warned: dict[str, list[str]] = {}
+        for finding in self._findings(snapshot):
+            if finding.outcome == "warning" and finding.check != "failures":  # a verdict counts failures itself
+                warned.setdefault(finding.condition, []).append(finding.check)
+        sharing, caveats = sharing_caveats(snapshot), {}
+        for arm in snapshot.arms:
+            checks = (
+                f"run.checks() warns about {arm!r}: {', '.join(dict.fromkeys(warned[arm]))}." if arm in warned else None
+            )
+            for metric, described in traits.items():
+                if text := " ".join(filter(None, [checks, described.get("load_sensitive") and sharing.get(arm)])):
+                    caveats[arm, metric] = text
+        return caveats
+
+
+def _with_metadata(table: pd.DataFrame, snapshot: Snapshot) -> pd.DataFrame:
+    metadata = pd.DataFrame([case.metadata for case in snapshot.cases.values()], index=list(snapshot.cases))
+    taken = _RESERVED | set(table.columns)
+    table = table.join(metadata.rename(columns=lambda name: f"item_{name}" if name in taken else name), on="case")
+    grouped = any(case.item != case.id for case in snapshot.cases.values())
+    return table if grouped else table.drop(columns="case")

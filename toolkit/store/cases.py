@@ -1,0 +1,52 @@
+"""A case as the store sees it: one conversation, problem or scenario, whatever the workload."""
+
+import hashlib
+import json
+import zlib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Case:
+    """One piece of work. Cases that share an `item` count as one piece of evidence."""
+
+    id: str
+    item: str
+    turns: int
+    """How many rows each sample of it has."""
+    content: Mapping[str, Any]
+    """All that its requests and scores depend on. A store refuses other content under the same id."""
+    details: Mapping[str, Any]
+    """Whatever else is needed to rebuild it."""
+    metadata: Mapping[str, Any]
+
+    def hash(self) -> str:
+        """Return the hash of the item and content. Empty fields are left out, so that a release can add some."""
+        content = {name: value for name, value in self.content.items() if value}
+        return _sha256(json.dumps([self.item, content], sort_keys=True))
+
+    def payload(self) -> bytes:
+        """Return the content and details as they are stored: JSON, compressed with zlib."""
+        return zlib.compress(json.dumps([self.content, self.details]).encode(), 1)
+
+
+def unpack(payload: bytes) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the content and details in a stored payload."""
+    content, details = json.loads(zlib.decompress(payload))
+    return content, details
+
+
+def rank(item: str) -> int:
+    """Return an item's place in a random order that depends on nothing but its name."""
+    return int(_sha256(f"rank\0{item}")[:15], 16)
+
+
+def data_hash(hashes: Iterable[tuple[str, str]]) -> str:
+    """Return one hash for cases, given each one's id and hash in any order."""
+    return _sha256(json.dumps(sorted(hashes)))
+
+
+def _sha256(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()

@@ -1,0 +1,44 @@
+"""Copying arms from one store into another, with the record of how they were made."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from .database import opened
+from .reader import Contents
+from .writer import Writer
+
+
+def copy_arms(path: Path, contents: Contents, names: Mapping[str, str], writer: Writer) -> None:
+    """Copy a store's launches, arms, replies and looks. `names` gives each arm's new name."""
+    target = writer.connection
+    (offset,) = target.execute("SELECT coalesce(max(id), 0) FROM launches").fetchone()
+    for key, value in contents.meta.items():
+        writer.fix(key, value, f"cannot join runs whose {key} differs.")
+    for launch in contents.launches:
+        record = _renamed(launch, names)
+        row = (record.pop("launch") + offset, record.pop("started"), record.pop("outcome"), json.dumps(record))
+        target.execute("INSERT INTO launches VALUES (?, ?, ?, ?)", row)
+    for name, arm in contents.arms.items():
+        row = (names[name], json.dumps(arm.settings), arm.model, names.get(arm.repeat_of or ""))
+        target.execute("INSERT INTO conditions VALUES (?, ?, ?, ?)", row)
+    with opened(path) as source:
+        for table in ("jobs", "replies"):
+            for row in source.execute(f"SELECT * FROM {table}"):
+                if row["condition"] in names:
+                    cells = dict(row) | {"condition": names[row["condition"]], "launch": row["launch"] + offset}
+                    target.execute(f"INSERT INTO {table} VALUES ({', '.join('?' * len(cells))})", list(cells.values()))
+        target.executemany(
+            "INSERT OR IGNORE INTO looks VALUES (?, ?)", map(tuple, source.execute("SELECT * FROM looks"))
+        )
+
+
+def _renamed(launch: Mapping[str, Any], names: Mapping[str, str]) -> dict[str, Any]:
+    record = dict(launch)
+    record["conditions"] = [
+        each | {"name": names[each["name"]]} for each in launch.get("conditions", []) if each["name"] in names
+    ]
+    for key in {"probes", "cache_counters"} & launch.keys():
+        record[key] = {names[name]: value for name, value in launch[key].items() if name in names}
+    return record

@@ -1,0 +1,193 @@
+"""Opening a store: its format, its version, and who may write to it."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+
+import filelock
+import psutil
+
+from ..errors import StoreError
+
+APPLICATION_ID = 0x44505459  # "DPTY"
+BUSY_SECONDS = 30.0
+_LOCAL_DISKS = {"apfs", "btrfs", "ext2", "ext3", "ext4", "f2fs", "hfs", "ntfs", "overlay", "tmpfs", "xfs", "zfs"}
+
+# Step i takes a store from version i to version i + 1. A released step is never edited: append another.
+MIGRATIONS = (
+    """
+    CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT NOT NULL);
+    CREATE TABLE launches (id INTEGER PRIMARY KEY, started REAL NOT NULL, outcome TEXT, record TEXT NOT NULL);
+    CREATE TABLE cases (
+        id TEXT PRIMARY KEY, item TEXT NOT NULL, rank INTEGER NOT NULL, turns INTEGER NOT NULL,
+        hash TEXT NOT NULL, metadata TEXT NOT NULL, payload BLOB NOT NULL
+    );
+    CREATE TABLE conditions (name TEXT PRIMARY KEY, settings TEXT NOT NULL, model TEXT, repeat_of TEXT);
+    CREATE TABLE jobs (
+        condition TEXT NOT NULL REFERENCES conditions, case_id TEXT NOT NULL REFERENCES cases,
+        sample INTEGER NOT NULL, launch INTEGER NOT NULL REFERENCES launches,
+        PRIMARY KEY (condition, case_id, sample)
+    ) WITHOUT ROWID;
+    CREATE TABLE replies (
+        condition TEXT NOT NULL, case_id TEXT NOT NULL, sample INTEGER NOT NULL, turn INTEGER NOT NULL,
+        launch INTEGER NOT NULL REFERENCES launches, status TEXT NOT NULL, error TEXT, finish_reason TEXT,
+        prompt_tokens INTEGER, cached_tokens INTEGER, completion_tokens INTEGER,
+        started REAL, latency REAL, ttft REAL, tpot REAL, attempts INTEGER,
+        url TEXT, model TEXT, system_fingerprint TEXT, content TEXT, reasoning TEXT, tool_calls TEXT, logprobs TEXT,
+        PRIMARY KEY (condition, case_id, sample, turn),
+        FOREIGN KEY (condition, case_id, sample) REFERENCES jobs
+    );
+    CREATE TABLE metrics (name TEXT PRIMARY KEY, traits TEXT NOT NULL);
+    CREATE TABLE scores (
+        metric TEXT NOT NULL REFERENCES metrics, condition TEXT NOT NULL, case_id TEXT NOT NULL,
+        sample INTEGER NOT NULL, turn INTEGER NOT NULL, score REAL, status TEXT NOT NULL,
+        PRIMARY KEY (metric, condition, case_id, sample, turn)
+    ) WITHOUT ROWID;
+    CREATE TABLE looks (items INTEGER PRIMARY KEY, at REAL NOT NULL);
+    CREATE TABLE claims (hypothesis TEXT PRIMARY KEY, at REAL NOT NULL, before_data INTEGER NOT NULL);
+    """,
+)
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[sqlite3.Connection]:
+    """Open an existing store for one short transaction. It sees one state, even while a run is writing."""
+    if not path.is_file():
+        raise StoreError(f"There is no store at {path}. Pass the path that was given as store=.")
+    with _explained(path), closing(_connect(path)) as connection:
+        if _version(connection, path) == 0:
+            raise StoreError(f"{path} holds no run. Pass the path that was given as store=.")
+        _migrate(connection, path)
+        with transaction(connection, write=False):
+            yield connection
+
+
+@contextmanager
+def edited(path: Path) -> Iterator[sqlite3.Connection]:
+    """Open an existing store for one short write, which may come between the writes of a live run."""
+    with opened(path) as connection:
+        connection.commit()
+        with transaction(connection):
+            yield connection
+
+
+@contextmanager
+def owned(path: Path) -> Iterator[sqlite3.Connection]:
+    """Open or create a store as the only process that may add replies to it."""
+    with _explained(path):
+        if path.is_dir():
+            raise StoreError(f"{path} is a folder. Name a file, such as {path / 'run.db'}.")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        connection = _connect(path)
+    with closing(connection), _locked(connection, path), _explained_sql(path):
+        _migrate(connection, path)
+        if _can_use_wal(path):
+            connection.execute("PRAGMA journal_mode = WAL")
+            connection.execute("PRAGMA synchronous = NORMAL")  # a commit still survives the death of the process
+        try:
+            yield connection
+        finally:
+            # At rest a store is one file, which can be copied, and read from a read-only folder.
+            with suppress(sqlite3.Error):
+                connection.execute("PRAGMA busy_timeout = 200")
+                connection.execute("PRAGMA journal_mode = DELETE")
+
+
+@contextmanager
+def transaction(connection: sqlite3.Connection, write: bool = True) -> Iterator[None]:
+    """Make the statements within take effect together, or not at all."""
+    connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+    with connection:
+        yield
+
+
+def is_store(path: Path) -> bool:
+    """Return whether a file is an SQLite database, and so meant as a store."""
+    with suppress(OSError), path.open("rb") as file:
+        return file.read(16) == b"SQLite format 3\0"
+    return False
+
+
+def _connect(path: Path) -> sqlite3.Connection:
+    connection = sqlite3.connect(path, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+    connection.row_factory = sqlite3.Row
+    return connection
+
+
+def _version(connection: sqlite3.Connection, path: Path) -> int:
+    """Return the store's format version: 0 for an empty file."""
+    application, version, tables = connection.execute(
+        "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
+    ).fetchone()
+    # SQLite takes a file of one byte for an empty database.
+    if application != APPLICATION_ID and (tables or application or path.stat().st_size == 1):
+        raise StoreError(f"{path} is not a Diptych store, and was left as it is. Choose another path.")
+    if version > len(MIGRATIONS):
+        raise StoreError(
+            f"{path} has store format {version}, and this Diptych reads up to {len(MIGRATIONS)}. Upgrade Diptych."
+        )
+    return version
+
+
+def _migrate(connection: sqlite3.Connection, path: Path) -> None:
+    for version in range(_version(connection, path), len(MIGRATIONS)):
+        stamp = f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {version + 1};"
+        connection.executescript(f"BEGIN IMMEDIATE; {MIGRATIONS[version]} {stamp} COMMIT;")
+
+
+@contextmanager
+def _locked(connection: sqlite3.Connection, path: Path) -> Iterator[None]:
+    """Hold the run's lock. The system drops it when its process dies, so a crash leaves nothing stale."""
+    lock = filelock.FileLock(path.with_name(path.name + ".lock"), blocking=False)
+    with _explained(path):
+        version = _version(connection, path)
+        try:
+            lock.acquire()
+        except filelock.Timeout:
+            query = "SELECT json_extract(record, '$.owner') FROM launches WHERE outcome IS NULL ORDER BY id DESC"
+            row = connection.execute(query).fetchone() if version else None
+            owner = row[0] if row else "another call"
+            raise StoreError(f"{path} is being written by {owner}. Wait for it, or read it with open_run.") from None
+    try:
+        yield
+    finally:
+        with suppress(OSError):  # while it is still held, since filelock lets go of a file that has been removed
+            Path(lock.lock_file).unlink()
+        lock.release()
+
+
+def _can_use_wal(path: Path) -> bool:
+    """A write-ahead log needs shared memory, which network disks lack, and an SQLite that can't corrupt it."""
+    disks = [disk for disk in psutil.disk_partitions(all=True) if path.resolve().is_relative_to(disk.mountpoint)]
+    disk = max(reversed(disks), key=lambda each: len(each.mountpoint), default=None)
+    return sqlite3.sqlite_version_info >= (3, 51, 3) and disk is not None and disk.fstype.lower() in _LOCAL_DISKS
+
+
+@contextmanager
+def _explained(path: Path) -> Iterator[None]:
+    try:
+        with _explained_sql(path):
+            yield
+    except OSError as error:
+        raise StoreError(f"Cannot use {path}: {error.strerror}. Choose a path that you can write to.") from None
+
+
+@contextmanager
+def _explained_sql(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except sqlite3.DatabaseError as error:
+        fixes = {
+            "SQLITE_NOTADB": "It is not a Diptych store, and was left as it is. Choose another path.",
+            "SQLITE_CORRUPT": "Restore it from a copy, or try the sqlite3 shell's .recover on one.",
+            "SQLITE_FULL": "Free some space and run again: the replies saved so far are kept.",
+            "SQLITE_IOERR": "Check the disk and its free space, and run again: the replies saved so far are kept.",
+            "SQLITE_READONLY": "Copy it to a folder that you can write to.",
+            "SQLITE_CANTOPEN": "Choose a path that you can read and write.",
+            "SQLITE_BUSY": "Close the other program that has it open, and run again.",
+        }
+        kind = "_".join(getattr(error, "sqlite_errorname", "").split("_")[:2])
+        if kind not in fixes:
+            raise
+        raise StoreError(f"Cannot use {path}: {error}. {fixes[kind]}") from None

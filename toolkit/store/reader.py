@@ -1,0 +1,161 @@
+"""Reading a store: all that it holds at one moment."""
+
+import json
+import math
+import sqlite3
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from ..endpoints.reply import Reply
+from .cases import Case, data_hash, unpack
+from .database import opened
+
+KEY = ["condition", "case", "turn", "sample"]
+REPLY_COLUMNS = [
+    *("status", "error", "content", "reasoning", "tool_calls", "finish_reason"),
+    *("prompt_tokens", "cached_tokens", "completion_tokens", "started", "latency", "ttft", "tpot"),
+    *("attempts", "url", "model", "system_fingerprint", "logprobs"),
+]
+UNFINISHED = ("pending", "cancelled")
+_TYPES = dict.fromkeys(["prompt_tokens", "cached_tokens", "completion_tokens", "attempts"], "Int64")
+_TYPES |= dict.fromkeys(["started", "latency", "ttft", "tpot"], "float64")
+_TYPES |= dict.fromkeys(["turn", "sample", "launch"], "int64")
+_TYPES |= dict.fromkeys(["condition", "item", "case", "status"], "str")
+
+# One row for every turn that was planned. A turn with no reply takes its status from the launch that planned it.
+_PLANNED = f"""
+    WITH RECURSIVE turns(turn) AS (
+        SELECT 1 UNION ALL SELECT turn + 1 FROM turns WHERE turn < (SELECT max(turns) FROM cases)
+    )
+    SELECT jobs.condition, cases.item, jobs.case_id, turns.turn, jobs.sample,
+        coalesce(replies.launch, jobs.launch),
+        coalesce(status, CASE WHEN launches.outcome IS NULL THEN 'pending' ELSE 'cancelled' END),
+        {", ".join(f"replies.{name}" for name in REPLY_COLUMNS[1:])}
+    FROM jobs
+    JOIN cases ON cases.id = jobs.case_id
+    JOIN conditions ON conditions.name = jobs.condition
+    JOIN launches ON launches.id = jobs.launch
+    JOIN turns ON turns.turn <= cases.turns
+    LEFT JOIN replies ON (replies.condition, replies.case_id, replies.sample, replies.turn)
+        = (jobs.condition, jobs.case_id, jobs.sample, turns.turn)
+    ORDER BY conditions.rowid, cases.rowid, jobs.sample, turns.turn
+"""
+
+
+@dataclass(frozen=True)
+class Arm:
+    """A condition as stored."""
+
+    name: str
+    settings: dict[str, Any]
+    """Its fingerprint: the settings that were not at their defaults."""
+    endpoint: dict[str, Any]
+    """The endpoint that it last used. Imported replies have none."""
+    model: str | None
+    """The model as the server named it."""
+    repeat_of: str | None
+
+
+@dataclass(frozen=True)
+class Contents:
+    """A store's plan, without its replies."""
+
+    meta: dict[str, Any]
+    arms: dict[str, Arm]
+    launches: list[dict[str, Any]]
+    data_hash: str
+
+
+@dataclass(frozen=True)
+class Snapshot(Contents):
+    """A store's plan, cases and replies."""
+
+    cases: dict[str, Case]
+    rows: pd.DataFrame
+    """`condition, item, case, turn, sample, launch` and `REPLY_COLUMNS`, for every planned turn."""
+
+    def replies(self, condition: str) -> pd.DataFrame:
+        """Return an arm's successful rows."""
+        return self.rows[(self.rows["condition"] == condition) & (self.rows["status"] == "ok")]
+
+
+def read_contents(path: Path) -> Contents:
+    """Return what a store was asked to do."""
+    with opened(path) as connection:
+        return _contents(connection)
+
+
+def read_snapshot(path: Path) -> Snapshot:
+    """Return all that a store holds now."""
+    with opened(path) as connection:
+        contents = _contents(connection)
+        cases = {
+            row["id"]: Case(row["id"], row["item"], row["turns"], *unpack(row["payload"]), json.loads(row["metadata"]))
+            for row in connection.execute("SELECT * FROM cases ORDER BY rowid")
+        }
+        records = [tuple(row) for row in connection.execute(_PLANNED)]
+    columns = ["condition", "item", "case", "turn", "sample", "launch", *REPLY_COLUMNS]
+    rows = pd.DataFrame(records, columns=columns, dtype=object).astype(_TYPES)
+    rows["tool_calls"] = pd.Series([json.loads(calls or "[]") for calls in rows["tool_calls"]], dtype=object)
+    rows["logprobs"] = pd.Series([json.loads(tokens or "null") for tokens in rows["logprobs"]], dtype=object)
+    rows.loc[rows["status"] != "ok", ["content", "reasoning"]] = None
+    _restore_zero_hits(rows, contents)
+    return Snapshot(**vars(contents), cases=cases, rows=rows)
+
+
+def replies_in(rows: pd.DataFrame) -> Iterator[Reply]:
+    """Return each of a snapshot's rows as a `Reply`."""
+    cells = rows[REPLY_COLUMNS].astype(object)
+    for values in cells.where(cells.notna(), None).itertuples(index=False, name=None):
+        yield Reply(**{name: value for name, value in zip(REPLY_COLUMNS, values, strict=True) if value is not None})
+
+
+def cache_share(snapshot: Snapshot, condition: str) -> float:
+    """Return the share of an arm's prompt tokens that were cached: by its replies, else by the server's counters."""
+    rows = snapshot.rows[snapshot.rows["condition"] == condition].dropna(subset=["cached_tokens", "prompt_tokens"])
+    counts = [(rows["cached_tokens"].sum(), rows["prompt_tokens"].sum())]
+    if rows.empty:
+        counts += [launch.get("cache_counters", {}).get(condition, (0, 0)) for launch in snapshot.launches]
+    hits, tokens = map(sum, zip(*counts, strict=True))
+    return hits / tokens if tokens else math.nan
+
+
+def stored_reply(row: sqlite3.Row) -> Reply:
+    """Return a row of the `replies` table as a `Reply`."""
+    values = {field.name: row[field.name] for field in fields(Reply)}
+    return Reply(**values | {name: json.loads(values[name] or "null") for name in ("tool_calls", "logprobs")})
+
+
+def _contents(connection: sqlite3.Connection) -> Contents:
+    meta = {key: json.loads(value) for key, value in connection.execute("SELECT * FROM meta")}
+    launches = [
+        {"launch": row["id"], "started": row["started"], "outcome": row["outcome"], **json.loads(row["record"])}
+        for row in connection.execute("SELECT * FROM launches ORDER BY id")
+    ]
+    endpoints = {each["name"]: each["endpoint"] for launch in launches for each in launch.get("conditions", [])}
+    planned = "EXISTS (SELECT 1 FROM jobs WHERE condition = name)"
+    query = f"SELECT name, settings, model, repeat_of FROM conditions WHERE {planned} ORDER BY rowid"
+    arms = {
+        name: Arm(name, json.loads(settings), endpoints.get(name, {}), model, repeat_of)
+        for name, settings, model, repeat_of in connection.execute(query)
+    }
+    hashes = [(case, digest) for case, digest in connection.execute("SELECT id, hash FROM cases")]
+    return Contents(meta, arms, launches, data_hash(hashes))
+
+
+def _restore_zero_hits(rows: pd.DataFrame, contents: Contents) -> None:
+    """SGLang leaves `cached_tokens` out at zero. Where it is seen to report them, a gap is therefore a miss."""
+    sglang = {
+        each["name"]
+        for launch in contents.launches
+        for each in launch.get("conditions", [])
+        if (each.get("preset") or each["endpoint"].get("preset")) == "sglang"
+    }
+    if sglang:
+        reports = rows["cached_tokens"].notna().groupby([rows["launch"], rows["url"].fillna("")]).transform("any")
+        gaps = rows["condition"].isin(sglang) & rows["prompt_tokens"].notna() & rows["cached_tokens"].isna()
+        rows.loc[gaps & reports, "cached_tokens"] = 0

@@ -1,0 +1,63 @@
+"""What is worked out from the replies and kept beside them: scores, looks at them, and claims about them."""
+
+import json
+import sqlite3
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from .database import edited, opened
+from .reader import KEY
+
+_ITEMS = "SELECT count(DISTINCT item) FROM cases WHERE id IN (SELECT case_id FROM jobs)"
+
+
+def save_scores(path: Path, scored: pd.DataFrame, traits: Mapping[str, Mapping[str, Any]]) -> None:
+    """Replace the stored scores of the metrics in `traits`."""
+    with edited(path) as connection:
+        for metric, described in traits.items():
+            upsert = "INSERT INTO metrics VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET traits = ?2"
+            connection.execute(upsert, (metric, json.dumps(described)))
+            connection.execute("DELETE FROM scores WHERE metric = ?", (metric,))
+        insert = "INSERT INTO scores (condition, case_id, turn, sample, metric, score, status) VALUES (?,?,?,?,?,?,?)"
+        connection.executemany(insert, scored[[*KEY, "metric", "score", "status"]].itertuples(index=False, name=None))
+
+
+def read_scores(path: Path) -> tuple[pd.DataFrame, dict[str, dict[str, Any]]]:
+    """Return the stored scores, and each metric's traits."""
+    with opened(path) as connection:
+        traits = {name: json.loads(text) for name, text in connection.execute("SELECT * FROM metrics ORDER BY rowid")}
+        rows = connection.execute("SELECT condition, case_id, turn, sample, metric, score, status FROM scores")
+        return pd.DataFrame(map(tuple, rows), columns=[*KEY, "metric", "score", "status"]), traits
+
+
+def note_look(path: Path) -> None:
+    """Record that the arms could be compared with this many items planned."""
+    with edited(path) as connection:
+        if connection.execute("SELECT count(DISTINCT condition) FROM replies WHERE status = 'ok'").fetchone()[0] > 1:
+            connection.execute(f"INSERT OR IGNORE INTO looks VALUES (({_ITEMS}), ?)", (time.time(),))
+
+
+def unplanned_looks(path: Path) -> int:
+    """Return how often results were seen before the number of items changed."""
+    with opened(path) as connection:
+        seen = connection.execute(f"SELECT items FROM looks WHERE items != ({_ITEMS})").fetchall()
+    return len(seen)
+
+
+def add_claim(connection: sqlite3.Connection, hypothesis: Mapping[str, Any], conditions: Sequence[str]) -> None:
+    """Record a claim, once. It comes before its data if one of its conditions has no reply yet."""
+    query = "SELECT 1 FROM replies WHERE condition = ? AND status = 'ok'"
+    before_data = not all(connection.execute(query, (name,)).fetchone() for name in conditions)
+    row = (json.dumps(hypothesis, sort_keys=True), time.time(), before_data)
+    connection.execute("INSERT OR IGNORE INTO claims VALUES (?, ?, ?)", row)
+
+
+def read_claims(path: Path) -> list[tuple[dict[str, Any], float, bool]]:
+    """Return each claim, when it was made, and whether that was before its data."""
+    with opened(path) as connection:
+        rows = connection.execute("SELECT * FROM claims ORDER BY rowid").fetchall()
+    return [(json.loads(hypothesis), at, bool(before_data)) for hypothesis, at, before_data in rows]

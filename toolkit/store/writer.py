@@ -1,0 +1,189 @@
+"""Adding to a store: one launch of a run, from its plan to its last reply."""
+
+import json
+import os
+import platform
+import sqlite3
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import fields
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from ..cache import cache_folder
+from ..endpoints.reply import Reply
+from ..errors import InputError, StoreError
+from .cases import Case, data_hash, rank, unpack
+from .database import owned
+from .reader import stored_reply
+
+JobKey = tuple[str, str, int]  # condition, case, sample
+_FIELDS = [field.name for field in fields(Reply)]
+_SAVE = (
+    f"INSERT OR REPLACE INTO replies (condition, case_id, sample, turn, launch, {', '.join(_FIELDS)}) "
+    f"VALUES ({', '.join('?' * (5 + len(_FIELDS)))})"
+)
+
+
+def store_path(store: str | os.PathLike[str] | None) -> Path:
+    """Return where a run is kept. One that names no store gets a new file in the cache, so nothing paid is lost."""
+    if store is None:
+        (folder := cache_folder() / "runs").mkdir(parents=True, exist_ok=True)
+        handle, store = tempfile.mkstemp(".db", time.strftime("%Y-%m-%d-%H%M%S-"), folder)
+        os.close(handle)
+    if not isinstance(store, str | os.PathLike):
+        raise InputError(f"store= needs the path of a file, such as 'run.db', not {store!r}.")
+    return Path(store).expanduser().resolve()
+
+
+class Writer:
+    """Writes one launch. Get one from `launch`."""
+
+    def __init__(self, connection: sqlite3.Connection, path: Path) -> None:
+        self.connection, self.path = connection, path
+        self.launch = 0
+        self._record: dict[str, Any] = {}
+        self._models: dict[str, str | None] = dict(connection.execute("SELECT name, model FROM conditions").fetchall())
+
+    def fix(self, key: str, value: Any, refusal: str) -> None:
+        """Set a fact about the whole store for good. `refusal` is raised, with the `{old}` value, if it differs."""
+        self.connection.execute("INSERT OR IGNORE INTO meta VALUES (?, ?)", (key, json.dumps(value)))
+        (old,) = self.connection.execute("SELECT value FROM meta WHERE key = ?", (key,)).fetchone()
+        if json.loads(old) != value:
+            raise StoreError(f"{self.path} {refusal.format(old=old)}")
+
+    def forget_unsent(self) -> None:
+        """Drop what earlier launches planned and never sent, so that an abandoned plan doesn't haunt the results."""
+        sent = "SELECT condition, case_id, sample FROM replies"
+        self.connection.execute(f"DELETE FROM jobs WHERE (condition, case_id, sample) NOT IN ({sent})")
+        self.connection.execute("DELETE FROM cases WHERE id NOT IN (SELECT case_id FROM jobs)")
+
+    def add_cases(self, cases: Iterable[Case]) -> None:
+        """Store new cases, and refuse changed ones. Metadata is no part of a request, so the newest is kept."""
+        known = dict(self.connection.execute("SELECT id, hash FROM cases").fetchall())
+        hashes, changed = [], []
+        for case in cases:
+            digest, metadata = case.hash(), json.dumps(dict(case.metadata))
+            hashes.append((case.id, digest))
+            if case.id not in known:
+                row = (case.id, case.item, rank(case.item), case.turns, digest, metadata, case.payload())
+                self.connection.execute("INSERT INTO cases VALUES (?, ?, ?, ?, ?, ?, ?)", row)
+            elif known[case.id] != digest:
+                changed.append(case)
+            elif case.metadata:
+                update = "UPDATE cases SET metadata = ?1 WHERE id = ?2 AND metadata != ?1"
+                self.connection.execute(update, (metadata, case.id))
+        if changed:
+            named = "; ".join(f"{case.id!r} ({self._changes(case)})" for case in changed[:5])
+            more = f" and {len(changed) - 5} more" if len(changed) > 5 else ""
+            raise StoreError(
+                f"{self.path} holds other data under the same ids. Changed: {named}{more}. "
+                "Restore the data, give the changed ones new ids, or use a new store."
+            )
+        self._record["data_hash"] = data_hash(hashes)
+
+    def add_condition(self, name: str, settings: Mapping[str, Any], repeat_of: str | None = None) -> None:
+        """Store a new condition, and refuse a changed one, unless nothing ever succeeded under its name."""
+        row = self.connection.execute("SELECT settings FROM conditions WHERE name = ?", (name,)).fetchone()
+        old = json.loads(row[0]) if row else settings
+        if old != settings:
+            paid = "SELECT 1 FROM replies WHERE condition = ? AND status = 'ok'"
+            if self.connection.execute(paid, (name,)).fetchone():
+                changes = [
+                    f"{key} was {_shown(old, key)} and is now {_shown(settings, key)}"
+                    for key in {**old, **settings}
+                    if old.get(key) != settings.get(key)
+                ]
+                raise StoreError(
+                    f"Condition {name!r} has other settings in {self.path}: {'; '.join(changes)}. "
+                    "Give the changed condition a new name, or use a new store."
+                )
+            for table in ("replies", "jobs"):
+                self.connection.execute(f"DELETE FROM {table} WHERE condition = ?", (name,))
+        self.connection.execute(
+            "INSERT INTO conditions (name, settings, repeat_of) VALUES (?1, ?2, ?3) "
+            "ON CONFLICT (name) DO UPDATE SET settings = ?2, repeat_of = coalesce(?3, repeat_of)",
+            (name, json.dumps(settings), repeat_of),
+        )
+
+    def plan(self, jobs: Iterable[JobKey]) -> None:
+        """Promise a row for every turn of these jobs."""
+        rows = ((*job, self.launch) for job in jobs)
+        self.connection.executemany("INSERT OR REPLACE INTO jobs VALUES (?, ?, ?, ?)", rows)
+
+    def finished(self) -> dict[JobKey, set[int]]:
+        """Return the turns that have succeeded."""
+        turns: dict[JobKey, set[int]] = defaultdict(set)
+        query = "SELECT condition, case_id, sample, turn FROM replies WHERE status = 'ok'"
+        for condition, case, sample, turn in self.connection.execute(query):
+            turns[condition, case, sample].add(turn)
+        return dict(turns)
+
+    def reply(self, job: JobKey, turn: int) -> Reply:
+        """Return a stored reply."""
+        query = "SELECT * FROM replies WHERE (condition, case_id, sample, turn) = (?, ?, ?, ?)"
+        return stored_reply(self.connection.execute(query, (*job, turn)).fetchone())
+
+    def save(self, job: JobKey, turn: int, reply: Reply) -> None:
+        """Store a reply at once. One from another model than the condition's earlier replies is refused."""
+        if reply.model is not None and reply.model != (known := self._models.get(job[0])):
+            if known is not None:
+                raise StoreError(
+                    f"Under condition {job[0]!r} the server now answers as the model {reply.model!r}, but the replies "
+                    f"in {self.path} came from {known!r}. Serve that model again, or give the condition a new name."
+                )
+            self._models[job[0]] = reply.model
+            self.connection.execute("UPDATE conditions SET model = ? WHERE name = ?", (reply.model, job[0]))
+        values = (getattr(reply, name) for name in _FIELDS)
+        cells = [json.dumps(value, separators=(",", ":")) if isinstance(value, list) else value for value in values]
+        self.connection.execute(_SAVE, (*job, turn, self.launch, *cells))
+
+    def noted(self, key: str, name: str) -> Any:
+        """Return what `note` recorded in this launch, or None."""
+        return self._record.get(key, {}).get(name)
+
+    def note(self, key: str, name: str, value: Any) -> None:
+        """Add to the launch's record, under `record[key][name]`."""
+        self._record.setdefault(key, {})[name] = value
+        self.connection.execute("UPDATE launches SET record = ? WHERE id = ?", (json.dumps(self._record), self.launch))
+
+    def begin(self, record: Mapping[str, Any]) -> None:
+        """Record the start of the launch."""
+        versions = {name: version(name) for name in ("diptych", "openai")}
+        versions |= {"python": platform.python_version(), "sqlite": sqlite3.sqlite_version}
+        self._record |= {**record, "versions": versions, "owner": f"process {os.getpid()} on {platform.node()}"}
+        insert = "INSERT INTO launches (started, record) VALUES (?, ?)"
+        self.launch = self.connection.execute(insert, (time.time(), json.dumps(self._record))).lastrowid or 0
+
+    def end(self, outcome: str) -> None:
+        """Record how the launch ended. Who ran it no longer matters, and a store may be published."""
+        update = "UPDATE launches SET outcome = ?, record = json_remove(record, '$.owner') WHERE id = ?"
+        self.connection.execute(update, (outcome, self.launch))
+
+    def _changes(self, case: Case) -> str:
+        item, payload = self.connection.execute("SELECT item, payload FROM cases WHERE id = ?", (case.id,)).fetchone()
+        old, new = {**unpack(payload)[0], "group": item}, {**unpack(case.payload())[0], "group": case.item}
+        return ", ".join(name for name in {**old, **new} if (old.get(name) or None) != (new.get(name) or None))
+
+
+@contextmanager
+def launch(path: Path, workload: str) -> Iterator[Writer]:
+    """Own a store while a run adds to it, and record how that ended."""
+    with owned(path) as connection:
+        writer = Writer(connection, path)
+        writer.fix("workload", workload, "holds another kind of work, {old}. Use a new store.")
+        try:
+            yield writer
+        except BaseException as error:
+            with suppress(sqlite3.Error):
+                writer.end("interrupted" if isinstance(error, KeyboardInterrupt) else "stopped by an error")
+            raise
+        writer.end("finished")
+
+
+def _shown(settings: Mapping[str, Any], key: str) -> str:
+    return repr(settings[key]) if key in settings else "unset"

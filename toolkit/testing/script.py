@@ -1,0 +1,87 @@
+"""What a script may answer, and how that is put on the wire."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Response:
+    """One scripted answer: a reply, an HTTP error, or exact bytes.
+
+    Args:
+        content: The reply's text, or an error's message.
+        tool_calls: OpenAI tool calls.
+        status: The HTTP status. From 300 up, the body is an OpenAI error.
+        delay: Seconds to wait before answering.
+        fields: Top-level fields that replace the server's own, such as `usage` or `model`.
+        body: A whole JSON body, or bytes, to send in place of the reply.
+        events: A stream to send in place of the reply: a dict is a `data:` event, and bytes go out as they are.
+        drop: Break the connection: after `events` if there are any, else with no answer.
+    """
+
+    content: str | None = None
+    _: KW_ONLY
+    tool_calls: Sequence[Mapping[str, Any]] = ()
+    reasoning: str | None = None
+    finish_reason: str | None = None
+    logprobs: Sequence[Mapping[str, Any]] | None = None
+    status: int = 200
+    headers: Mapping[str, str] = field(default_factory=dict)
+    delay: float = 0.0
+    fields: Mapping[str, Any] = field(default_factory=dict)
+    body: Any = None
+    events: Sequence[Mapping[str, Any] | bytes] | None = None
+    drop: bool = False
+
+
+def tokens(text: str) -> list[str]:
+    """Split text into the scripted server's tokens: a word and the space before it."""
+    return re.findall(r"\s*\S+|\s+", text)
+
+
+def prompt_tokens(request: Mapping[str, Any]) -> list[str]:
+    """Return a request's prompt as the scripted server's tokens. Tools follow the first message."""
+    words: list[str] = []
+    for position, message in enumerate(request.get("messages", [])):
+        words += [f"<{message['role']}>", *str(message.get("content") or "").split()]
+        words += str(message.get("reasoning_content") or message.get("reasoning") or "").split()
+        for listed in (message.get("tool_calls"), None if position else request.get("tools")):
+            words += json.dumps(listed).split() if listed else []
+        words.append("<end>")
+    return words
+
+
+def whole_body(response: Response, envelope: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a reply as one chat completion."""
+    message = {"role": "assistant", "content": response.content, **_beside_content(response)}
+    return {"object": "chat.completion", "choices": [_last_choice(response, "message", message)], **envelope}
+
+
+def stream_events(response: Response, envelope: Mapping[str, Any]) -> list[Mapping[str, Any] | bytes]:
+    """Return a reply as a stream: a token an event, then the finish reason, then the usage."""
+    deltas = [{"role": "assistant"}, _beside_content(response)]
+    deltas += [{"content": token} for token in tokens(response.content or "")]
+    choices = [[{"index": 0, "delta": delta}] for delta in deltas] + [[_last_choice(response, "delta", {})]]
+    head = {"object": "chat.completion.chunk", **envelope}
+    return [
+        *({**head, "usage": None, "choices": each} for each in choices),
+        {**head, "choices": []},
+        b"data: [DONE]\n\n",
+    ]
+
+
+def _beside_content(response: Response) -> dict[str, Any]:
+    calls = [{"index": index, **call} for index, call in enumerate(response.tool_calls)]
+    return {name: value for name, value in (("reasoning_content", response.reasoning), ("tool_calls", calls)) if value}
+
+
+def _last_choice(response: Response, part: str, message: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        "index": 0,
+        part: message,
+        "finish_reason": response.finish_reason or ("tool_calls" if response.tool_calls else "stop"),
+        "logprobs": None if response.logprobs is None else {"content": response.logprobs},
+    }

@@ -1,0 +1,128 @@
+"""The scripted server."""
+
+import asyncio
+import json
+import threading
+from collections.abc import Callable, Mapping
+from typing import Any, Self
+
+from aiohttp import web
+
+from ..endpoints.endpoint import Endpoint
+from .script import Response, prompt_tokens, stream_events, tokens, whole_body
+
+Script = Callable[[dict[str, Any]], str | Response]
+
+
+class ScriptedServer:
+    """Answers chat requests by calling `script` with each request's body. Use it in a `with` block.
+
+    Args:
+        script: Returns the reply's text or a `Response`. It can be replaced while the server runs. If it raises, the
+            request gets an HTTP 400, and the error is raised again when the `with` block ends.
+        cache: Keep a prefix cache of words, report `cached_tokens`, and obey `cache_salt` and `cache_prompt`.
+
+    Attributes:
+        requests: The body of each chat request so far. `headers` has their headers.
+        pages: Text to serve for GET requests, by path, such as "/metrics".
+        peak: The most requests that were in flight at once.
+    """
+
+    def __init__(self, script: Script = lambda request: "ok", *, cache: bool = False) -> None:
+        self.script = script
+        self.requests: list[dict[str, Any]] = []
+        self.headers: list[Mapping[str, str]] = []
+        self.pages: dict[str, str] = {}
+        self.peak = 0
+        self.url = ""
+        self._cache: dict[Any, Any] | None = {} if cache else None
+        self._in_flight = 0
+        self._errors: list[Exception] = []
+
+    def endpoint(self, model: str = "scripted", **settings: Any) -> Endpoint:
+        """Return an endpoint on this server. It answers to any model name."""
+        return Endpoint(self.url, model=model, **settings)
+
+    def __enter__(self) -> Self:
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, name="scripted server", daemon=True)
+        self._thread.start()
+        self._runner = asyncio.run_coroutine_threadsafe(self._start(), self._loop).result()
+        self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}/v1"
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        asyncio.run_coroutine_threadsafe(self._runner.cleanup(), self._loop).result()
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+        if self._errors:
+            raise self._errors[0]
+
+    async def _start(self) -> web.AppRunner:
+        app = web.Application(client_max_size=2**28)
+        app.router.add_post("/v1/chat/completions", self._chat)
+        app.router.add_route("*", "/{path:.*}", self._page)
+        runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.1)
+        await runner.setup()
+        await web.TCPSite(runner, "127.0.0.1", 0, backlog=4096).start()
+        return runner
+
+    async def _page(self, request: web.Request) -> web.Response:
+        if request.method != "GET" or request.path not in self.pages:
+            raise web.HTTPNotFound
+        return web.Response(text=self.pages[request.path])
+
+    async def _chat(self, request: web.Request) -> web.StreamResponse:
+        body = await request.json()
+        self.requests.append(body)
+        self.headers.append(request.headers)
+        self._in_flight += 1
+        self.peak = max(self.peak, self._in_flight)
+        try:
+            response = self._ask_script(body)
+            await asyncio.sleep(response.delay)
+            return await self._send(request, body, response)
+        finally:
+            self._in_flight -= 1
+
+    def _ask_script(self, body: dict[str, Any]) -> Response:
+        try:
+            answer = self.script(body)
+        except Exception as error:
+            self._errors.append(error)
+            return Response(f"The script raised {error!r}.", status=400)
+        return answer if isinstance(answer, Response) else Response(answer)
+
+    async def _send(self, request: web.Request, body: dict[str, Any], response: Response) -> web.StreamResponse:
+        payload, events = response.body, response.events
+        if payload is None and events is None and not response.drop:
+            if response.status >= 300:
+                payload = {"error": {"message": response.content or "A scripted error.", "code": response.status}}
+            elif body.get("stream"):
+                events = stream_events(response, self._envelope(body, response))
+            else:
+                payload = whole_body(response, self._envelope(body, response))
+        if payload is not None:
+            raw = payload if isinstance(payload, bytes) else json.dumps(payload).encode()
+            headers = {"Content-Type": "application/json", **response.headers}
+            return web.Response(body=raw, status=response.status, headers=headers)
+        stream = web.StreamResponse(headers={"Content-Type": "text/event-stream", **response.headers})
+        if events is not None:
+            await stream.prepare(request)
+            for event in events:
+                await stream.write(event if isinstance(event, bytes) else f"data: {json.dumps(event)}\n\n".encode())
+        if response.drop and request.transport is not None:
+            request.transport.close()
+        return stream
+
+    def _envelope(self, body: dict[str, Any], response: Response) -> dict[str, Any]:
+        prompt = prompt_tokens(body)
+        usage: dict[str, Any] = {"prompt_tokens": len(prompt), "completion_tokens": len(tokens(response.content or ""))}
+        if self._cache is not None:
+            node, cached = self._cache.setdefault(body.get("cache_salt"), {}), 0
+            for token in prompt:
+                cached += token in node
+                node = node.setdefault(token, {})
+            usage["prompt_tokens_details"] = {"cached_tokens": cached if body.get("cache_prompt", True) else 0}
+        return {"id": f"scripted-{len(self.requests)}", "model": body.get("model"), "usage": usage, **response.fields}
