@@ -100,10 +100,14 @@ class Comparison:
 
     @property
     def non_inferior(self) -> bool | None:
-        """Whether the interval rules out harm as large as the margin; None without a margin and a known range."""
+        """Whether harm as large as the margin is ruled out, whatever the missing scores may be.
+
+        None without a margin and a known range.
+        """
         if self.margin is None or self.bounds is None:
             return None
-        return (-self.low if self.higher_is_better else self.high) < self.margin
+        findings = (self, *self._workings.extremes)
+        return all((-each.low if self.higher_is_better else each.high) < self.margin for each in findings)
 
     @property
     def items(self) -> int:
@@ -245,12 +249,6 @@ class Comparison:
         """The standard deviation of an item's pull on the mean difference."""
         pulls = (self.pairs["difference"].to_numpy() - self.difference) * self._weights / self._weights.mean()
         return float(np.sort(pulls).std(ddof=1))
-
-    @property
-    def _widest(self) -> Interval:
-        """The interval stretched over whatever the missing scores may be, where their range is known."""
-        extremes = self._workings.extremes
-        return min([self.low, *(e.low for e in extremes)]), max([self.high, *(e.high for e in extremes)])
 
     def _corrected(self, p_value: float, family: int) -> Comparison:
         """Return this result as one of a family. The missing scores' extremes are held to the same threshold."""

@@ -71,7 +71,8 @@ def escape_markdown(text: str) -> str:
 
 
 def escape_latex(text: str) -> str:
-    return "".join(LATEX.get(character, character) for character in one_line(text))
+    quoted = re.sub(r'"([^"]*)"', r"``\1''", one_line(text))
+    return "".join(LATEX.get(character, character) for character in quoted)
 
 
 def card_text(summary: str, details: Details, warnings: Iterable[str]) -> str:

@@ -83,7 +83,8 @@ def _undetected(result: Comparison) -> str:
 
 def _reservations(result: Comparison) -> list[str]:
     found = []
-    if result.verdict in ("different", "inconclusive") and result.direction != "better" and _safely_no_worse(result):
+    open_question = result.verdict in ("different", "inconclusive") and result.direction != "better"
+    if open_question and result.non_inferior and not result._workings.of_effects:
         found.append(f"any harm is smaller than {_margin(result)}")
     if result.verdict == "inconclusive":
         found.append(_next_step(result))
@@ -92,13 +93,6 @@ def _reservations(result: Comparison) -> list[str]:
     if result.unplanned_look:
         found.append(UNPLANNED)
     return found
-
-
-def _safely_no_worse(result: Comparison) -> bool:
-    if result.margin is None or not result.non_inferior or result._workings.of_effects:
-        return False
-    low, high = result._widest
-    return (-low if result.higher_is_better else high) < result.margin
 
 
 def missing_clause(missing: int, policy: str, could_overturn: bool) -> str:

@@ -39,11 +39,15 @@ def score_label(result: Comparison) -> str:
     return plain(result.metric or "score", 30) + (f" ({plain(result.unit, 10)})" if result.unit else "")
 
 
-def wrapped(text: object, width: int, lines: int = 2) -> str:
-    """Return a user's text on a few short lines."""
-    parts = textwrap.wrap(one_line(text), width) or [""]
-    kept = [*parts[: lines - 1], " ".join(parts[lines - 1 :])]
-    return "\n".join(plain(part, width) for part in kept if part)
+def wrapped(text: object, width: int, lines: int = 1) -> str:
+    """Return a user's text on a few short lines. What is cut is the middle, since names tend to differ at the end."""
+    whole = one_line(text)
+    keep = min(len(whole), width * lines)
+    while True:
+        short = whole if keep == len(whole) else f"{whole[: keep // 3]}…{whole[len(whole) - keep + keep // 3 :]}"
+        if len(parts := textwrap.wrap(short, width)) <= lines:
+            return "\n".join(plain(part, width) for part in parts)
+        keep -= 1
 
 
 def reservations(*results: Comparison) -> str:

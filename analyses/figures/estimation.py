@@ -12,7 +12,8 @@ from .canvas import BLUE, FONT_SIZE, GREY, ORANGE, axes
 from .effects import INK, SMALL, draw_effect, draw_reference, reservations, score_label, wrapped
 
 MOST_LEVELS = 7  # up to this many distinct scores are drawn as counts
-MOST_LINES = 1_000
+MOST_LINES = 300
+SAMPLED_LINES = 120
 LEFT, RIGHT = -0.5, 2.5
 
 
@@ -39,10 +40,10 @@ def _draw_paths(ax: Axes, pairs: np.ndarray, higher_is_better: bool) -> None:
     """Draw a line for each distinct pair of scores, as thick as it is common. Blue is better and orange worse."""
     paths, counts = np.unique(pairs, axis=0, return_counts=True)
     if len(paths) > MOST_LINES:
-        # Lines that print on top of each other are merged, which keeps the file small.
-        step = np.ptp(pairs) / 40
-        paths, counts = np.unique(np.round((pairs - pairs.min()) / step), axis=0, return_counts=True)
-        paths = pairs.min() + paths * step
+        # So many lines print as a blot. Show the two distributions, and lines for an even sample of the items.
+        _draw_histograms(ax, pairs)
+        ordered = np.repeat(paths, counts, axis=0)
+        paths, counts = np.unique(ordered[:: len(ordered) // SAMPLED_LINES], axis=0, return_counts=True)
     gains = np.sign(paths[:, 1] - paths[:, 0]) * (1 if higher_is_better else -1)
     lines = LineCollection(
         [[(0, before), (1, after)] for before, after in paths],
@@ -51,12 +52,22 @@ def _draw_paths(ax: Axes, pairs: np.ndarray, higher_is_better: bool) -> None:
         alpha=float(np.clip(5 / np.sqrt(len(paths)), 0.15, 0.75)),
     )
     ax.add_collection(lines)
+    ax.use_sticky_edges = False
     ax.margins(y=0.08)
     ax.autoscale_view()
 
 
+def _draw_histograms(ax: Axes, pairs: np.ndarray) -> None:
+    """Draw each arm's distribution outwards from its end of the lines."""
+    edges = np.linspace(pairs.min(), pairs.max(), 31)
+    counts = [np.histogram(scores, edges)[0] for scores in pairs.T]
+    for place, side in ((0, -1), (1, 1)):
+        reach = place + side * 0.4 * counts[place] / np.max(counts)
+        ax.stairs(reach, edges, baseline=place, orientation="horizontal", fill=True, color=GREY, alpha=0.6, lw=0)
+
+
 def _draw_counts(ax: Axes, pairs: np.ndarray) -> None:
-    for place, side, offset in ((0, "right", -4), (1, "left", 4)):
+    for place, side, offset in ((0, "right", -5), (1, "left", 5)):
         for level, count in zip(*np.unique(pairs[:, place], return_counts=True), strict=True):
             ax.annotate(
                 f"{count:,}",

@@ -1,16 +1,19 @@
 """The flip matrix: how many items went from each baseline score to each candidate score."""
 
+from itertools import pairwise
+
 import numpy as np
 import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgb
+from matplotlib.ticker import MaxNLocator
 
 from ..comparing.comparison import Comparison
-from .canvas import BLUE, FONT_SIZE, GREY, ORANGE, axes, plain
-from .effects import SMALL, score_label
+from .canvas import BLUE, FONT_SIZE, GREY, ORANGE, axes
+from .effects import SMALL, score_label, wrapped
 
 MOST_LEVELS = 7
-BINS = 5
+BINS = 6
 
 
 def draw_flips(result: Comparison, ax: Axes | None) -> Axes:
@@ -31,8 +34,8 @@ def draw_flips(result: Comparison, ax: Axes | None) -> Axes:
     ax.tick_params(length=0, labelsize=SMALL)
     ax.grid(visible=False)
     sns.despine(ax=ax, left=True, bottom=True)
-    ax.set_xlabel(f"{plain(result.candidate, 22)}: {score_label(result)}")
-    ax.set_ylabel(plain(result.baseline, 30))
+    ax.set_xlabel(f"{wrapped(result.candidate, 22)}: {score_label(result)}")
+    ax.set_ylabel(wrapped(result.baseline, 30))
     flips = result.flips
     ax.set_title(f"Items: {flips.better:,} better, {flips.worse:,} worse, {flips.same:,} the same", size=FONT_SIZE)
     return ax
@@ -43,8 +46,9 @@ def _levels(pairs: np.ndarray) -> tuple[np.ndarray, list[str]]:
     levels = np.unique(pairs)
     if levels.size <= MOST_LEVELS:
         return np.searchsorted(levels, pairs), [_short(level) for level in levels]
-    edges = np.linspace(levels[0], levels[-1], BINS + 1)
-    return np.digitize(pairs, edges[1:-1]), [f"{_short(edges[i])} to\n{_short(edges[i + 1])}" for i in range(BINS)]
+    edges = np.asarray(MaxNLocator(BINS, steps=[1, 2, 2.5, 5, 10]).tick_values(levels[0], levels[-1]))
+    labels = [f"{_short(low)} to\n{_short(high)}" for low, high in pairwise(edges)]
+    return np.digitize(pairs, edges[1:-1].round(12)), labels
 
 
 def _short(value: float) -> str:

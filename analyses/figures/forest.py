@@ -7,7 +7,7 @@ from matplotlib.ticker import MaxNLocator
 
 from ..comparing.comparison import Comparison
 from ..comparing.comparisons import marked_verdict
-from .canvas import BLUE, FONT_SIZE, GREEN, ORANGE, axes, plain
+from .canvas import BLUE, FONT_SIZE, GREEN, ORANGE, axes
 from .effects import INK, SMALL, draw_effect, draw_reference, reservations, score_label, wrapped
 
 COLOURS = {"better": BLUE, "worse": ORANGE, None: INK}
@@ -16,7 +16,7 @@ COLOURS = {"better": BLUE, "worse": ORANGE, None: INK}
 def draw_forest(results: Sequence[Comparison], ax: Axes | None) -> Axes:
     labels = _labels(results)
     lines = max(2, *(label.count("\n") + 1 for label in labels))
-    ax = axes(ax, height=0.8 + 0.15 * lines * len(results))
+    ax = axes(ax, height=0.8 + (0.14 * lines + 0.07) * len(results))
     draw_reference(ax, None, upright=False)
     for row, result in enumerate(results):
         if result.margin is not None:  # row by row, since each metric may have its own
@@ -40,8 +40,8 @@ def draw_forest(results: Sequence[Comparison], ax: Axes | None) -> Axes:
     subject = f"Difference in {scores.pop()}" if len(scores) == 1 else "Difference, in each metric's units"
     ax.set_xlabel("\n".join(filter(None, [subject, reservations(*results)])))
     candidates = {result.candidate for result in results}
-    only = plain(candidates.pop(), 20) if len(candidates) == 1 else "Candidate"
-    ax.set_title(f"{only} − {plain(results[0].baseline, 20)}", fontsize=FONT_SIZE)
+    only = wrapped(candidates.pop(), 18) if len(candidates) == 1 else "Candidate"
+    ax.set_title(f"{only} − {wrapped(results[0].baseline, 18)}", fontsize=FONT_SIZE)
     return ax
 
 
@@ -50,8 +50,12 @@ def _labels(results: Sequence[Comparison]) -> list[str]:
     columns = [
         [result.candidate for result in results],
         [f"{result.metric} ({result.unit})" if result.unit else str(result.metric) for result in results],
-        [f"{result.slice[0]} {result.slice[1]}" if result.slice else "" for result in results],
+        [_slice(*result.slice) if result.slice else "" for result in results],
     ]
     telling = [column for column in columns if len(set(column)) > 1] or [columns[2] if columns[2][0] else columns[0]]
     lines = 2 if len(telling) == 1 else 1
     return ["\n".join(wrapped(part, 20, lines) for part in parts) for parts in zip(*telling, strict=True)]
+
+
+def _slice(column: str, value: object) -> str:
+    return value if isinstance(value, str) and value[:1].isalpha() else f"{column} {value}"

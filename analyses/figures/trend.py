@@ -34,7 +34,7 @@ def draw_trend(results: Sequence[Comparison], ax: Axes | None) -> Axes:
     if len(candidates) > 1:
         ax.legend(
             handles,
-            [plain(name, 14) for name in candidates],
+            [wrapped(name, 12, 2) for name in candidates],
             loc="lower center",
             bbox_to_anchor=(0.45, 1),
             ncols=3,
@@ -45,10 +45,10 @@ def draw_trend(results: Sequence[Comparison], ax: Axes | None) -> Axes:
             handlelength=1.4,
         )
     else:
-        ax.set_title(plain(first.candidate), fontsize=FONT_SIZE)
+        ax.set_title(wrapped(first.candidate, 40), fontsize=FONT_SIZE)
     doubts = reservations(*results)
     ax.set_xlabel(plain(first.slice[0]) + (f"\nSome slices: {doubts}" if doubts else ""))
-    ax.set_ylabel(f"Difference in {score_label(first)}\nfrom {plain(first.baseline, 28)}")
+    ax.set_ylabel(f"Difference in {score_label(first)}\nfrom {wrapped(first.baseline, 24)}")
     return ax
 
 
@@ -58,7 +58,7 @@ def _place(ax: Axes, values: list) -> tuple[dict, float]:
         ordered = sorted(values)
         ax.xaxis.set_major_locator(MaxNLocator(8, integer=all(isinstance(v, int) for v in values), min_n_ticks=1))
         return {value: value for value in values}, min((b - a for a, b in pairwise(ordered)), default=1)
-    ax.set_xticks(range(len(values)), [wrapped(value, max(5, 40 // len(values))) for value in values])
+    ax.set_xticks(range(len(values)), [wrapped(value, max(5, 40 // len(values)), 2) for value in values])
     return {value: place for place, value in enumerate(values)}, 1
 
 

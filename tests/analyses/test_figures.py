@@ -50,7 +50,7 @@ def test_estimation_plot_shows_the_counts_and_both_intervals(flipped):
 def test_estimation_plot_stays_small_at_thousands_of_items(table):
     rng = np.random.default_rng(0)
     ax = compare(table(a=rng.random(5_000), b=rng.random(5_000)), "a", "b").plot()
-    assert len(ax.collections[0].get_segments()) < 2_000
+    assert len(ax.collections[0].get_segments()) < 300
 
 
 def test_flip_matrix_has_the_baseline_in_rows(flipped):

@@ -37,6 +37,11 @@ def test_missing_scores_could_reverse_the_direction(flipped):
     assert result.missing_could_overturn
 
 
+def test_non_inferiority_must_survive_the_missing_scores(flipped):
+    scores = flipped(0, 0, 200)
+    assert [compare(fail(scores, "b", range(n)), "a", "b", margin=0.05).non_inferior for n in (1, 20)] == [True, False]
+
+
 def test_failure_policies(flipped):
     scores = fail(flipped(0, 0, 20), "b", range(5))
     assert compare(scores, "a", "b").difference == 0
