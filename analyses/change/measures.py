@@ -32,24 +32,19 @@ class Measure:
     """What one pair of replies adds: a number per reply or per token, or none where it is unknown."""
     sign: int = -1
     """1 if a higher value means more change, else -1."""
-    tested: Observe | None = None
-    """What the test compares, if not the same numbers."""
 
 
 def _position(difference: Difference) -> list[int]:
-    """Return where the replies part, from 1. Identical ones part just after their end."""
+    """Return where the replies part, from 1.
+
+    Identical ones part just after their end. Without them, an arm that seldom differs could look the more changed.
+    """
     return [] if difference.shared is None else [difference.shared + 1]
 
 
 MEASURES = (
     Measure("identical", "Identical replies", lambda each: [each.identical]),
-    # The test keeps identical replies in, or an arm would be judged on the few replies in which it differs.
-    Measure(
-        "first_difference",
-        "First differing token",
-        lambda each: [] if each.identical else _position(each),
-        tested=_position,
-    ),
+    Measure("first_difference", "First differing token, or end", _position),
     Measure("top_token_agreement", "Top-token agreement", lambda each: each.top_agrees),
     Measure("kl", "Top-k KL (nats)", lambda each: each.kl, sign=1),
 )
@@ -76,7 +71,7 @@ def estimate(measure: Measure, differences: Differences, alpha: float) -> Estima
 
 def against_floor(measure: Measure, change: Differences, noise: Differences, seed: int) -> tuple[float, bool]:
     """Return the two-sided p-value, and whether the change is the larger, on the requests that both measure."""
-    observe = measure.tested or measure.observe
+    observe = measure.observe
     common = [key for key in change if key in noise and observe(change[key]) and observe(noise[key])]
     if not common:
         return math.nan, False

@@ -53,14 +53,14 @@ class MMDTest:
 
 
 def mmd_test(
-    replies: pd.DataFrame, *, baseline: str, candidate: str, shared_seed: bool = False, seed: int = 0
+    replies: pd.DataFrame, *, baseline: str, candidate: str, shared_seed: bool | None = None, seed: int = 0
 ) -> MMDTest:
     """Test whether two arms' sampled replies differ, with a Hamming kernel over characters.
 
     Args:
         replies: `run.frame()`, with at least 2 samples of a prompt in each arm.
         shared_seed: Pass True if a condition set `seed=`. Sample i then has one seed for every prompt, so it counts
-            once, not once per item, and the test needs at least 6 samples.
+            once, not once per item, and the test needs at least 6 samples. By default, a `seed` column tells.
         seed: Seeds the permutations.
     """
     first, second = read_arms(replies, baseline, candidate)
@@ -76,7 +76,7 @@ def mmd_test(
             "at a temperature above 0, or use divergence() for single replies."
         )
     blocks = [_block(prompts) for prompts in items]
-    if shared_seed:
+    if _seeds_repeat(replies, baseline, candidate) if shared_seed is None else shared_seed:
         blocks = [pd.concat(blocks).groupby(level=0).sum().sort_index(axis=1)]
     matrices = [block.to_numpy() / len(items) for block in blocks]
     failed = {baseline: failures(first), candidate: failures(second)}
@@ -86,6 +86,14 @@ def mmd_test(
     statistic = float(sum(matrix.sum() for matrix in matrices))
     p_value = _p_value(matrices, statistic, np.random.default_rng(whole("seed", seed, 0)))
     return MMDTest(baseline, candidate, statistic, p_value, len(items), sum(map(len, items)), failed, tuple(notes))
+
+
+def _seeds_repeat(replies: pd.DataFrame, *names: str) -> bool:
+    """Say whether an arm's items share seeds, more than the odd pair that random seeds give."""
+    if "seed" not in replies:
+        return False
+    used = replies.loc[replies["condition"].isin(names), ["condition", "item", "seed"]].dropna().drop_duplicates()
+    return bool(used.duplicated(["condition", "seed"]).sum() > 0.01 * len(used))
 
 
 def _block(prompts: list[dict[Hashable, tuple[Output, Output]]]) -> pd.DataFrame:

@@ -67,7 +67,7 @@ def failures(arm: Arm) -> int:
 
 def left_out_note(failed: dict[str, int], unpaired: int) -> list[str]:
     """Return a sentence on the replies that could not be compared, if there are any."""
-    counts = [f"{count:,} failed under {name!r}" for name, count in failed.items() if count]
+    counts = [f"{count:,} failed or unfinished under {name!r}" for name, count in failed.items() if count]
     counts += [f"{unpaired:,} sent to one arm only"] if unpaired else []
     return [f"Requests left out: {', '.join(counts)}."] if counts else []
 

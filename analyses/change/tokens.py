@@ -10,7 +10,7 @@ from ..arguments import error_rate, listing, whole
 from ..comparing.markup import counted, decimal, p_text, percent, table_html, table_text
 from ..errors import InputError
 from ..inference.detection import holm
-from .measures import MEASURES, Differences, Estimate, against_floor, estimate
+from .measures import MEASURES, Differences, against_floor, estimate
 from .prefix import difference
 from .replies import Arm, failures, left_out_note, paired, read_arms
 
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 LABELS = {measure.name: measure.label for measure in MEASURES}
+UNAVAILABLE = "unavailable: needs log-probabilities in both arms"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -61,9 +62,10 @@ class Divergence:
         text += f', against {same["floor"]:.1%} for the repeat "{self.floor}". '
         if not self.exceeds_floor:
             return f"{text}No change beyond that noise was detected, which does not show that there is none."
-        p_value = p_text(self._table.loc[self._table["exceeds_floor"].fillna(False), "p_value"].min())
+        beyond = self._table.loc[self._table["exceeds_floor"].fillna(False), "p_value"]
         return (
-            f"{text}The change exceeds the noise floor (p-value {p_value}). "
+            f"{text}The change exceeds the noise floor on {counted(len(beyond), 'measure')} "
+            f"(p-value {p_text(beyond.min())}). "
             "Change is not harm: compare scores to see whether the replies got worse."
         )
 
@@ -171,7 +173,7 @@ def _table(change: Differences, noise: Differences, alpha: float, seed: int) -> 
         rows.append(
             {"measure": measure.name, **found._asdict()}
             | {"floor": floor.value, "floor_low": floor.low, "floor_high": floor.high}
-            | {"p_value": p_value, "exceeds_floor": larger, "note": _absence(measure.name, found, change)}
+            | {"p_value": p_value, "exceeds_floor": larger, "note": "" if found.items else UNAVAILABLE}
         )
     table = pd.DataFrame(rows).set_index("measure")
     tested = table["p_value"].notna()
@@ -179,14 +181,6 @@ def _table(change: Differences, noise: Differences, alpha: float, seed: int) -> 
         table.loc[tested, "p_value"] = holm(table.loc[tested, "p_value"].tolist())
     table["exceeds_floor"] = (table["exceeds_floor"] & (table["p_value"] < alpha)).astype("boolean").where(tested)
     return table
-
-
-def _absence(name: str, found: Estimate, change: Differences) -> str:
-    if found.items:
-        return ""
-    if name == "first_difference" and all(each.identical for each in change.values()):
-        return "no reply differs"
-    return "unavailable: needs log-probabilities in both arms"
 
 
 def _coverage_notes(change: Differences, noise: Differences) -> list[str]:
@@ -206,4 +200,6 @@ def _with_interval(value: float, low: float, high: float) -> str:
         return ""
     if math.isinf(high):
         return f"{value:.3g} (no upper limit)"
+    if high < 0.001:
+        return f"{value:.1e} ({low:.1e} to {high:.1e})"
     return "{} ({} to {})".format(*(decimal(number, high - low) for number in (value, low, high)))

@@ -17,7 +17,7 @@ from .coefficients import Floats, Pair, Panel
 from .ratings import GAP, Ratings
 
 DRAWS = 2000
-_BATCH_CELLS = 500_000
+_BATCH_CELLS = 50_000
 _MAX_TIE_BREAKS = 12
 
 

@@ -113,7 +113,7 @@ def test_identical_arms_leave_room_for_doubt():
     found = result.frame().set_index("measure")
     assert found.loc[["identical", "top_token_agreement"], "low"].between(0.8, 0.9).all()
     assert found.loc["kl", "high"] == math.inf
-    assert found.loc["first_difference", "note"] == "no reply differs"
+    assert found.loc["first_difference", "value"] == 3
     assert result.exceeds_floor is False
     assert "does not show that there is none" in result.summary
 
@@ -123,7 +123,7 @@ def test_change_beyond_the_floor(changed):
     found = result.frame().set_index("measure")
     assert (result.floor, result.exceeds_floor) == ("again", True)
     assert found.loc["identical", ["value", "floor"]].tolist() == pytest.approx([4 / 24, 23 / 24])
-    assert found.loc["first_difference", ["value", "floor"]].tolist() == [1.5, 4]
+    assert found.loc["first_difference", ["value", "floor"]].tolist() == pytest.approx([(30 + 4 * 5) / 24, 119 / 24])
     assert found["exceeds_floor"].all()
     assert "Change is not harm" in result.summary
 
@@ -174,7 +174,7 @@ def test_failures_are_left_out_and_counted():
     result = measure(table(a=[reply("x")] * 4 + [failed], b=[failed, reply("x"), reply("x"), failed, failed]))
     assert (result.pairs, result.failures) == (2, {"a": 1, "b": 3})
     assert result.frame()["value"][0] == 1
-    assert "3 failed under 'b'" in str(result)
+    assert "3 failed or unfinished under 'b'" in str(result)
 
 
 def test_names_stay_text(changed, tmp_path):
