@@ -4,7 +4,6 @@ import contextlib
 import json
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
-from functools import cached_property
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -32,11 +31,22 @@ class Editions:
 
     def __init__(self, source: Source) -> None:
         self.source = source
+        self._key = ""
+        self._stamp: list[tuple[str, int, int]] | None = None
 
-    @cached_property
+    def identify(self) -> str:
+        """Return the model's key. Refuse if its files were edited since the first call, or facts would be false."""
+        if (stamp := self.source.stamp()) != self._stamp:
+            key = self.source.key()
+            if self._key not in ("", key):
+                raise InputError(f"{self.source.given!r} changed while in use. Make a new LocalModel to serve it.")
+            self._key, self._stamp = key, stamp
+        return self._key
+
+    @property
     def folder(self) -> Path:
         """Where this model's editions are kept."""
-        return cache_folder() / "models" / f"{self.source.name}-{self.source.key()[:12]}"
+        return cache_folder() / "models" / f"{self.source.name}-{self.identify()[:12]}"
 
     def get(self, edition: str | None) -> Edition:
         """Return an edition, building it if need be. None means F16, or a GGUF file as it is."""

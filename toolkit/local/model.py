@@ -83,6 +83,7 @@ class LocalModel:
     def restart(self) -> None:
         """Serve every edition afresh on the same URL, loaded and with an empty prompt cache."""
         with self._lock, _file_errors():
+            self._editions.identify()
             self.stop()
             for serving in self._serving.values():
                 self._revive(serving)

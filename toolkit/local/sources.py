@@ -65,6 +65,11 @@ class Source:
         parts = [(file.name, file_sha256(file)) for file in self.files()] if self.path else self.given
         return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 
+    def stamp(self) -> list[tuple[str, int, int]]:
+        """Return the names, sizes and times of local files: a quick sign of whether `key` may have changed."""
+        files = [self.gguf] if self.gguf else self.files() if self.path else []
+        return [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+
     def files(self) -> list[Path]:
         """Return the files to convert, downloading them first where need be."""
         folder = self.path or _download(self.given)
@@ -112,6 +117,10 @@ class _Lines(tqdm):
         if self._shown and self.n and time.monotonic() > self._said + 3:
             self._said = time.monotonic()
             say(f"  {self.n / 1e6:,.0f} of {(self.total or self.n) / 1e6:,.0f} MB")
+
+    def close(self) -> None:
+        self._shown = False  # the hub leaves closing to the garbage collector, long after the download
+        super().close()
 
 
 def _download(name: str) -> Path:

@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -54,6 +55,17 @@ def test_an_unknown_edition_lists_the_choices(tiny_gguf):
 
 def test_an_edited_file_is_built_again(tiny_gguf):
     assert get(tiny_gguf("BF16"), "F16").weights.sha256 != get(tiny_gguf("BF16", scale=2), "F16").weights.sha256
+
+
+def test_a_file_edited_while_in_use_is_refused_and_a_touched_one_is_not(tiny_gguf):
+    path = tiny_gguf()
+    model = Editions(Source.of(path))
+    first = model.get("F16")
+    os.utime(path, (0, 0))
+    assert model.get("F16") == first
+    tiny_gguf(scale=2)
+    with pytest.raises(InputError, match="changed while in use"):
+        model.get("F16")
 
 
 def test_an_interrupted_or_damaged_build_is_done_again(tiny_gguf, monkeypatch):
