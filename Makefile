@@ -31,6 +31,9 @@ ifeq ($(strip $(CONDA)),)
 else
 	if [ -d .venv/conda-meta ]; then verb=update; else verb=create; rm -rf .venv; fi; \
 		CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true "$(CONDA)" env $$verb --quiet --prefix "$$PWD/.venv" --file environment.yml
+ifeq ($(shell uname -s),Linux)
+	"$(CONDA)" install --yes --quiet --prefix "$$PWD/.venv" --override-channels --channel conda-forge bubblewrap
+endif
 endif
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
 	touch $@

@@ -1,4 +1,5 @@
 # Python and the programs. Python dependencies are listed in pyproject.toml alone.
+# On Linux the Makefile adds bubblewrap, the code sandbox: no other system has it, and this file must solve on all.
 name: diptych
 channels:
   - conda-forge

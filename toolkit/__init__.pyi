@@ -1,4 +1,8 @@
-from . import testing
+from . import clarification, testing
+from .coding.grading import Grade, grade
+from .coding.problems import Problem, demo_problems, load_problems
+from .coding.recorded import import_solutions
+from .coding.scorer import UnitTests
 from .conversations.conversation import Conversation, Reference
 from .conversations.dataset import Conversations
 from .conversations.load import load_conversations
@@ -7,6 +11,7 @@ from .endpoints.condition import Condition
 from .endpoints.endpoint import Endpoint
 from .endpoints.reply import Reply
 from .engine.plan import EarlyStop
+from .episodes.scenarios import Scenario, load_scenarios
 from .errors import EndpointError, InputError, StoreError
 from .files.scores import load_scores
 from .importing.merging import merge_runs
@@ -19,7 +24,9 @@ from .scorers.commands import CommandOverlap
 from .scorers.intents import IntentMatch
 from .scorers.measures import CacheHitShare, Latency, OutputLength
 from .scorers.text import Contains, ExactMatch, TokenF1
+from .workloads.playing import play
 from .workloads.replaying import replay
+from .workloads.solving import solve
 
 __all__ = [
     "CacheHitShare",
@@ -32,23 +39,35 @@ __all__ = [
     "Endpoint",
     "EndpointError",
     "ExactMatch",
+    "Grade",
     "InputError",
     "IntentMatch",
     "Latency",
     "LocalModel",
     "OutputLength",
+    "Problem",
     "Reference",
     "Reply",
     "Run",
+    "Scenario",
     "StoreError",
     "TokenF1",
     "ToolCallMatch",
+    "UnitTests",
+    "clarification",
     "demo_conversations",
+    "demo_problems",
+    "grade",
     "import_replies",
+    "import_solutions",
     "load_conversations",
+    "load_problems",
+    "load_scenarios",
     "load_scores",
     "merge_runs",
     "open_run",
+    "play",
     "replay",
+    "solve",
     "testing",
 ]

@@ -37,6 +37,7 @@ class Condition:
         logprobs: How many alternatives to keep for each token, up to 20. True means 5, which all servers allow.
         history: "recorded" sends the data's assistant messages, "live" the model's own. Unset, history is recorded
             wherever the data has any.
+        prompting: For code problems: "chat" (the default) uses the chat template, and "raw" a bare continuation.
         preset: The kind of server, in place of the endpoint's.
         reasoning_field: Where history carries reasoning: "reasoning_content", "reasoning" or "strip".
         max_tokens_field: The output cap's name: "max_tokens" or "max_completion_tokens".
@@ -55,6 +56,7 @@ class Condition:
     stream: bool = False
     logprobs: int | None = None
     history: str | None = None
+    prompting: str | None = None
     preset: str | None = None
     reasoning_field: str | None = None
     max_tokens_field: str | None = None
@@ -68,6 +70,7 @@ class Condition:
             raise InputError(f"Condition {self.name!r} needs an endpoint: pass Endpoint(url, model=...).")
         choice("salt", self.salt, (None, *SALTS))
         choice("history", self.history, (None, "recorded", "live"))
+        choice("prompting", self.prompting, (None, "chat", "raw"))
         choice("reasoning_field", self.reasoning_field, (None, "reasoning_content", "reasoning", "strip"))
         choice("max_tokens_field", self.max_tokens_field, (None, *OUTPUT_CAPS))
         checks = {
@@ -130,8 +133,9 @@ def fingerprint(condition: Condition) -> dict[str, Any]:
     settings = {"model": condition.endpoint.model, **condition._settings()}
     for name in ("preset", "reasoning_field", "max_tokens_field"):
         settings.pop(name, None)
-    if condition.history == "recorded":
-        del settings["history"]
+    for name, usual in (("history", "recorded"), ("prompting", "chat")):
+        if settings.get(name) == usual:
+            del settings[name]
     default = asdict(Dialect())
     settings |= {name: value for name, value in asdict(dialect_of(condition)).items() if value != default[name]}
     if condition.salt != "native":

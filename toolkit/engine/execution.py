@@ -18,9 +18,9 @@ from ..store.database import transaction
 from ..store.results import add_claim
 from ..store.writer import Writer, launch, store_path
 from .blocking import wait_for
+from .jobs import Job, Perform, run_jobs
 from .plan import Plan, shuffled_items
 from .progress import Progress
-from .scheduler import Job, Perform, run_jobs
 from .stopping import has_verdict, planned_looks
 
 R = TypeVar("R", bound=Run)

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 from ..arguments import choice, number, whole
 from ..endpoints.condition import Condition
 from ..errors import InputError
-from ..scorers.scorer import ReplyScorer, Scorer
+from ..scorers.scorer import AnyScorer, RunScorer
 from ..store.cases import Case, rank
 from ..store.writer import JobKey
-from .scheduler import Job
+from .jobs import Job
 
 if TYPE_CHECKING:
     from ...analyses import Hypothesis
@@ -28,14 +28,14 @@ class EarlyStop:
         bounds: The scorer's range, if it is not [0, 1].
     """
 
-    scorer: Scorer | ReplyScorer
+    scorer: AnyScorer
     _: KW_ONLY
     looks: int = 5
     bounds: tuple[float, float] | None = None
 
     def __post_init__(self) -> None:
         whole("looks", self.looks, least=2, most=20)
-        if not callable(self.scorer):
+        if not callable(self.scorer) and not isinstance(self.scorer, RunScorer):
             raise InputError(f"EarlyStop needs a scorer, such as Contains(), not {self.scorer!r}.")
 
 

@@ -5,10 +5,12 @@ from pathlib import Path
 
 from ..errors import StoreError
 from ..store.reader import read_contents
+from .played import PlayRun
 from .replayed import ReplayRun
 from .run import Run
+from .solved import SolveRun
 
-_KINDS: dict[str, type[Run]] = {kind.workload: kind for kind in (ReplayRun,)}
+_KINDS: dict[str, type[Run]] = {kind.workload: kind for kind in (ReplayRun, SolveRun, PlayRun)}
 
 
 def open_run(store: str | os.PathLike[str]) -> Run:

@@ -13,13 +13,13 @@ from ..checks.finding import Finding
 from ..checks.replies import reply_checks
 from ..checks.serving import serving_checks
 from ..errors import InputError, StoreError
-from ..scorers.scorer import ReplyScorer, Scorer
+from ..scorers.scorer import AnyScorer, RunScorer
 from ..store import results
 from ..store.database import edited
-from ..store.reader import Snapshot, read_contents, read_snapshot
+from ..store.reader import KEY, Snapshot, read_contents, read_snapshot
 from . import display
 from .performance import performance, sharing_caveats
-from .scoring import References, apply_scorer, metric_names, score_table, traits_of
+from .scoring import Prompts, References, apply_scorer, metric_names, score_table, traits_in, traits_of
 
 if TYPE_CHECKING:
     from ...analyses import Hypothesis
@@ -61,7 +61,7 @@ class Run:
             rows["repeat_of"] = rows["condition"].map(repeats)
         return _with_metadata(rows, snapshot)
 
-    def score(self, *scorers: Scorer | ReplyScorer) -> pd.DataFrame:
+    def score(self, *scorers: AnyScorer) -> pd.DataFrame:
         """Score every reply, save the scores, and return the score table. No request is sent for a rule.
 
         The table has `condition, item, turn, sample, metric, score, status`, the items' metadata, and where they
@@ -128,6 +128,10 @@ class Run:
     def _references(self, snapshot: Snapshot) -> References:
         return lambda case, turn: None
 
+    def _prompts(self, snapshot: Snapshot) -> Prompts:
+        """What each reply answered, for a judge to read. Nothing in it, such as a salt, may give the arm away."""
+        raise NotImplementedError
+
     def _own_scorers(self) -> Sequence[Any]:
         raise InputError("This run has no score of its own. Pass a scorer, as in run.score(toolkit.Contains()).")
 
@@ -138,11 +142,17 @@ class Run:
     # What the engine uses too.
 
     def _score(self, scorers: Sequence[Any]) -> pd.DataFrame:
-        named = dict(zip(metric_names(scorers), scorers, strict=True))
+        whole = [scorer for scorer in scorers if isinstance(scorer, RunScorer) and not isinstance(scorer, type)]
+        simple = [scorer for scorer in scorers if scorer not in whole]
+        named = dict(zip(metric_names(simple), simple, strict=True))
+        parts = [scorer._score_run(self) for scorer in whole]
         snapshot = read_snapshot(self.path)
         references = self._references(snapshot)
-        scored = pd.concat([apply_scorer(scorer, name, snapshot.rows, references) for name, scorer in named.items()])
         traits = {name: traits_of(scorer) for name, scorer in named.items()}
+        for part in parts:
+            traits |= traits_in(part, taken=traits)
+        parts += [apply_scorer(scorer, name, snapshot.rows, references) for name, scorer in named.items()]
+        scored = pd.concat([part[[*KEY, "metric", "score", "status"]] for part in parts])
         try:
             results.save_scores(self.path, scored, traits)
         except StoreError as error:

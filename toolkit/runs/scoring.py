@@ -4,7 +4,7 @@ import inspect
 import math
 import warnings
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from numbers import Real
 from typing import Any
@@ -17,6 +17,7 @@ from ..store.reader import KEY, replies_in
 
 TRAITS = ("unit", "higher_is_better", "load_sensitive")
 References = Callable[[str, int], Any]  # from a case and turn to what it is scored against, or None
+Prompts = Callable[[str, str, int, int], list[dict[str, Any]]]  # from condition, case, turn and sample to messages
 
 
 def metric_names(scorers: Sequence[Any]) -> list[str]:
@@ -38,6 +39,14 @@ def metric_names(scorers: Sequence[Any]) -> list[str]:
 def traits_of(scorer: Any) -> dict[str, Any]:
     """Return what a scorer says about its metric."""
     return {name: getattr(scorer, name) for name in TRAITS if getattr(scorer, name, None) is not None}
+
+
+def traits_in(scored: pd.DataFrame, taken: Collection[str]) -> dict[str, dict[str, Any]]:
+    """Return the metrics in a `RunScorer`'s table, with what its columns say about each."""
+    firsts = scored.drop_duplicates("metric").set_index("metric").filter(TRAITS).to_dict("index")
+    if clashes := [name for name in firsts if name in taken]:
+        raise InputError(f"Two scorers give the metric {clashes[0]!r}. Give one of them another name.")
+    return {str(name): {str(k): v for k, v in row.items() if pd.notna(v)} for name, row in firsts.items()}
 
 
 def apply_scorer(scorer: Any, metric: str, rows: pd.DataFrame, references: References) -> pd.DataFrame:

@@ -1,9 +1,14 @@
 """What a scorer is."""
 
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 from ..conversations.conversation import Reference
 from ..endpoints.reply import Reply
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from ..runs.run import Run
 
 
 class Scorer(Protocol):
@@ -23,3 +28,17 @@ class ReplyScorer(Protocol):
     """A scorer that needs no reference."""
 
     def __call__(self, reply: Reply, /) -> float | None: ...
+
+
+@runtime_checkable
+class RunScorer(Protocol):
+    """A scorer that takes a whole run at once, because it sends requests, runs programs or gives several metrics.
+
+    It returns `condition, case, turn, sample, metric, score, status` for the run's successful replies, and may add the
+    columns `unit` and `higher_is_better`.
+    """
+
+    def _score_run(self, run: "Run", /) -> "pd.DataFrame": ...
+
+
+AnyScorer = Scorer | ReplyScorer | RunScorer

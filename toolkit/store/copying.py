@@ -24,10 +24,12 @@ def copy_arms(path: Path, contents: Contents, names: Mapping[str, str], writer: 
         row = (names[name], json.dumps(arm.settings), arm.model, names.get(arm.repeat_of or ""))
         target.execute("INSERT INTO conditions VALUES (?, ?, ?, ?)", row)
     with opened(path) as source:
-        for table in ("jobs", "replies"):
+        for table in ("jobs", "replies", "artifacts"):
             for row in source.execute(f"SELECT * FROM {table}"):
                 if row["condition"] in names:
-                    cells = dict(row) | {"condition": names[row["condition"]], "launch": row["launch"] + offset}
+                    cells = dict(row) | {"condition": names[row["condition"]]}
+                    if "launch" in cells:
+                        cells["launch"] += offset
                     target.execute(f"INSERT INTO {table} VALUES ({', '.join('?' * len(cells))})", list(cells.values()))
         target.executemany(
             "INSERT OR IGNORE INTO looks VALUES (?, ?)", map(tuple, source.execute("SELECT * FROM looks"))

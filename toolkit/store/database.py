@@ -38,6 +38,10 @@ MIGRATIONS = (
         PRIMARY KEY (condition, case_id, sample, turn),
         FOREIGN KEY (condition, case_id, sample) REFERENCES jobs
     );
+    CREATE TABLE artifacts (
+        kind TEXT NOT NULL, condition TEXT NOT NULL, case_id TEXT NOT NULL, sample INTEGER NOT NULL,
+        turn INTEGER NOT NULL, value BLOB NOT NULL, PRIMARY KEY (kind, condition, case_id, sample, turn)
+    );
     CREATE TABLE metrics (name TEXT PRIMARY KEY, traits TEXT NOT NULL);
     CREATE TABLE scores (
         metric TEXT NOT NULL REFERENCES metrics, condition TEXT NOT NULL, case_id TEXT NOT NULL,

@@ -102,7 +102,7 @@ class Writer:
                     f"Condition {name!r} has other settings in {self.path}: {'; '.join(changes)}. "
                     "Give the changed condition a new name, or use a new store."
                 )
-            for table in ("replies", "jobs"):
+            for table in ("artifacts", "replies", "jobs"):
                 self.connection.execute(f"DELETE FROM {table} WHERE condition = ?", (name,))
         self.connection.execute(
             "INSERT INTO conditions (name, settings, repeat_of) VALUES (?1, ?2, ?3) "

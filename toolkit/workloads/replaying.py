@@ -15,8 +15,9 @@ from ..conversations.stored import case_of
 from ..endpoints.condition import Condition
 from ..endpoints.reply import Reply
 from ..engine.execution import Work, execute
+from ..engine.jobs import Channel, Job
 from ..engine.plan import EarlyStop, Plan
-from ..engine.scheduler import Channel, Job
+from ..errors import InputError
 from ..runs.replayed import ReplayRun
 
 if TYPE_CHECKING:
@@ -78,6 +79,8 @@ def replay(
     delays = number("delays", delays, least=0)
     loaded = {conversation.id: conversation for conversation in load_conversations(conversations)}
     for condition in plan.conditions:
+        if condition.prompting == "raw":
+            raise InputError(f"Condition {condition.name!r} has prompting='raw', but a conversation needs a template.")
         refuse_impossible_history(condition, loaded.values())
     work = Work(list(map(case_of, loaded.values())), partial(_perform, loaded, delays), {"delays": delays})
     return execute(ReplayRun, work, plan, store)

@@ -1,19 +1,16 @@
-"""Running jobs concurrently, with every reply saved as it arrives."""
+"""A workload's jobs, with every reply saved as it arrives."""
 
-from collections import defaultdict
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence, Set
-from contextlib import AsyncExitStack
+from collections.abc import Awaitable, Callable, Mapping, Sequence, Set
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
-
-import anyio
 
 from ..endpoints.client import Client
 from ..endpoints.condition import Condition
-from ..endpoints.endpoint import Endpoint
 from ..endpoints.reply import Reply
 from ..store.cases import Case
 from ..store.writer import JobKey, Writer
+from .pool import run_tasks
 from .progress import Progress
 
 
@@ -60,23 +57,9 @@ Perform = Callable[[Job, Channel], Awaitable[None]]
 
 
 async def run_jobs(jobs: Sequence[Job], perform: Perform, writer: Writer, progress: Progress) -> None:
-    """Start the jobs in order. Each server has one queue, so that arms on it advance together."""
-    queues: dict[tuple[str, ...], list[Job]] = defaultdict(list)
-    for job in jobs:
-        queues[job.condition.endpoint.urls].append(job)
-    lanes: dict[Endpoint, tuple[Client, anyio.Semaphore]] = {}
+    """Perform the jobs, starting them in order."""
 
-    async def work(queue: Iterator[Job]) -> None:
-        for job in queue:
-            client, limit = lanes[job.condition.endpoint]
-            async with limit:
-                await perform(job, Channel(job, client, writer, progress))
+    async def start(job: Job, client: Client) -> None:
+        await perform(job, Channel(job, client, writer, progress))
 
-    async with AsyncExitStack() as stack:
-        for endpoint in {job.condition.endpoint for job in jobs}:
-            lanes[endpoint] = await stack.enter_async_context(Client(endpoint)), anyio.Semaphore(endpoint.concurrency)
-        async with anyio.create_task_group() as group:
-            for queue in queues.values():
-                shared = iter(queue)
-                for _ in range(min(len(queue), max(job.condition.endpoint.concurrency for job in queue))):
-                    group.start_soon(work, shared)
+    await run_tasks([(job.condition.endpoint, partial(start, job)) for job in jobs])

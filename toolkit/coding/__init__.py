@@ -1,0 +1,1 @@
+"""Code problems: prompting, extraction, the sandbox, and the audit of all three."""

@@ -1,0 +1,1 @@
+"""Episodes in interactive environments."""
