@@ -3,6 +3,7 @@ CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(
 PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready
+DEV := .venv/.ready-dev
 
 .PHONY: env demo test lint lab
 
@@ -11,10 +12,10 @@ env: $(READY)
 demo: env
 	$(BIN)/diptych demo $(ARGS)
 
-test: env
+test: $(DEV)
 	$(BIN)/python -m pytest $(ARGS)
 
-lint: env
+lint: $(DEV)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/pyright --pythonpath $(BIN)/python
@@ -35,5 +36,9 @@ ifeq ($(shell uname -s),Linux)
 	"$(CONDA)" install --yes --quiet --prefix "$$PWD/.venv" --override-channels --channel conda-forge bubblewrap
 endif
 endif
+	$(BIN)/python -m pip install --quiet --editable ".[lab]"
+	touch $@
+
+$(DEV): $(READY)
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
 	touch $@

@@ -3,6 +3,9 @@ from pathlib import Path
 
 import pytest
 
+from diptych.toolkit import EndpointError
+from diptych.toolkit.local.process import find_program
+
 os.environ["MPLBACKEND"] = "Agg"
 ROOT = Path(__file__).parent.parent
 
@@ -24,6 +27,20 @@ def data(missing):
     if not folder.is_dir():
         missing("The public data sets are absent. Set DIPTYCH_TEST_DATA to their folder.")
     return folder
+
+
+@pytest.fixture(scope="session")
+def need(missing):
+    """Return a function that asks for programs."""
+
+    def check(*programs):
+        for program in programs:
+            try:
+                find_program(program)
+            except EndpointError:
+                missing(f"{program} is not installed. `make env` installs it with a conda tool.")
+
+    return check
 
 
 @pytest.fixture(autouse=True)

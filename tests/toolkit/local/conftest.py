@@ -6,23 +6,6 @@ import numpy as np
 import psutil
 import pytest
 
-from diptych.toolkit import EndpointError
-from diptych.toolkit.local.process import find_program
-
-
-@pytest.fixture(scope="session")
-def need(missing):
-    """Return a function that asks for programs."""
-
-    def check(*programs):
-        for program in programs:
-            try:
-                find_program(program)
-            except EndpointError:
-                missing(f"{program} is not installed. `make env` installs it with a conda tool.")
-
-    return check
-
 
 @pytest.fixture
 def cache(tmp_path, monkeypatch):
