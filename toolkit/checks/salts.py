@@ -17,6 +17,7 @@ from .finding import Finding, Result, some
 
 PREAMBLE = 16  # tokens that any two prompts may share: the template's opening and the start of a marker
 MARKER = 3  # the fewest tokens that a salt's digits and what follows them can take
+_SALTING = ("salt", "nonce", "cache_control")
 
 
 def salt_checks(snapshot: Snapshot, conversations: Mapping[str, Conversation]) -> Iterator[Finding]:
@@ -87,7 +88,7 @@ def _openers(snapshot: Snapshot, arm: Arm) -> pd.DataFrame:
     alike = [
         name
         for name, each in snapshot.arms.items()
-        if _same_server(each, arm) and all(each.settings.get(key) == arm.settings.get(key) for key in ("salt", "nonce"))
+        if _same_server(each, arm) and all(each.settings.get(key) == arm.settings.get(key) for key in _SALTING)
     ]
     rows = snapshot.rows[snapshot.rows["condition"].isin(alike) & (snapshot.rows["turn"] == 1)]
     rows = rows.sort_values("started").drop_duplicates("case")
