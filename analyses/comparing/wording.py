@@ -69,7 +69,8 @@ def _detected(result: Comparison) -> str:
 def _undetected(result: Comparison) -> str:
     candidate, baseline = _arms(result)
     if result.verdict == "equivalent":
-        return f"{candidate} matches {baseline}{_subject(result)} to within {_margin(result)} {_evidence(result)}"
+        claim = f"on average, {candidate} matches {baseline}{_subject(result)}"
+        return f"{claim} to within {_margin(result)} {_evidence(result)}"
     text = (
         f"these results show neither that {candidate} differs from {baseline}{_subject(result)} "
         f"nor that it is the same {_evidence(result)}"

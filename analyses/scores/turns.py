@@ -208,7 +208,7 @@ def _require_two_items(turns: Turns, conditions: Sequence[str]) -> None:
         return
     kinds = {kind for kinds in turns.failures.values() for kind in kinds}
     if kinds == {ABSENT}:
-        cause = f"The items are unpaired ({describe_failures(turns.failures)}): name them alike in every arm."
+        cause = f"The items are unpaired ({describe_failures(turns.failures)}): give every arm the same items."
     elif kinds:
         cause = f"Scores are missing ({describe_failures(turns.failures)}); only a row whose status is 'ok' counts."
     elif turns.unscorable:
