@@ -19,6 +19,7 @@ from .finding import Finding, Result, some, worst
 SLACK = 0.75  # tokenisers that merge words exist, so a count is suspect only well below the bound
 FEW_WORDS = 12
 _THOUGHT = re.compile(r"\A.*</think>", re.DOTALL)
+_UNSPACED = re.compile("[\u3040-\u30ff\u3400-\u9fff]")  # Japanese and Chinese
 _PARTS = {"tools": "tool definitions", "tool_calls": "earlier tool calls", "reasoning": "reasoning in history"}
 
 
@@ -65,15 +66,20 @@ def _sizes(conversation: Conversation) -> Iterator[tuple[Any, ...]]:
             content = _content(message)
             if message["role"] == "assistant" and "</think>" in content:  # templates drop an earlier turn's thinking
                 content, thought = _THOUGHT.sub("", content), True
-            text += (words := len(content.split()))
+            text += (words := _words(content))
             user_text += words * (message["role"] != "assistant")
             calls += sum(len(call["function"]["arguments"].split()) + 1 for call in message.get("tool_calls") or [])
-            reasoning += len((message.get("reasoning_content") or "").split())
+            reasoning += _words(message.get("reasoning_content") or "")
         read, tools = turn.end, tools_for(conversation, turn)
         if id(tools) not in tool_words:
             tool_words[id(tools)] = _tool_words(tools)
         after_user = conversation.messages[turn.end - 1]["role"] != "tool"
         yield conversation.id, position, text, user_text, calls, reasoning, tool_words[id(tools)], after_user, thought
+
+
+def _words(text: str) -> int:
+    """Count words. In a script with no spaces, no tokeniser averages much over two characters a token."""
+    return max(len(text.split()), 0 if text.isascii() else len(_UNSPACED.findall(text)) // 2)
 
 
 def _content(message: Message) -> str:
@@ -142,18 +148,19 @@ def _reached(part: str, rows: pd.DataFrame, arm: Arm, snapshot: Snapshot) -> Res
         "Try another reasoning_field= or chat template." if part == "reasoning" else "Use a template that renders them."
     )
     probes = [launch["probes"][arm.name] for launch in snapshot.launches if arm.name in launch.get("probes", {})]
-    if probes and (probed := probes[-1][feature])["supported"] != "unknown":
-        if probed["supported"] == "yes":
-            return "ok", f"The probe found that the model is shown {what}."
-        return "warning", f"The probe found that the model is not shown {what}: {probed['detail']} {fix}"
+    probed = probes[-1][feature] if probes else {"supported": "unknown"}
     rendered = arm.endpoint.get("facts", {}).get(f"renders_{part}")
+    if probed["supported"] == "no":
+        return "warning", f"The probe found that the model is not shown {what}: {probed['detail']} {fix}"
     if rendered is False:
         return "warning", f"The server's chat template drops {what}. {fix}"
     if (dropped := _short(rows, "text", part) & ~_short(rows, "text")).any():
         return "warning", f"{dropped.sum()} of {len(rows)} prompts counted too few tokens to hold their {what}. {fix}"
-    if rendered:
-        return "ok", f"The server's chat template renders {what}."
-    return "unknown", f"The token counts can't show whether the model is shown {what}. Pass probe=True."
+    if not rendered and probed["supported"] != "yes":
+        return "unknown", f"The token counts can't show whether the model is shown {what}. Pass probe=True."
+    if part == "reasoning" and (rows["after_user"] & (rows["reasoning"] > 0)).any():
+        return "unknown", "Reasoning is shown within a chain of tool calls. Many templates drop it at a user's turn."
+    return "ok", f"The server's chat template renders {what}."
 
 
 def _prompt_settings(arm: Arm) -> str:

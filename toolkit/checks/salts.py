@@ -15,7 +15,7 @@ from ..conversations.salt import TEXT_SALTS, has_system_prompt, salt_value
 from ..store.reader import Arm, Snapshot, cache_share
 from .finding import Finding, Result, some
 
-PREAMBLE = 16  # tokens that any two prompts may share: the template's opening and the start of a marker
+PREAMBLE = 48  # tokens that any two prompts may share: the template's opening and the start of a marker
 MARKER = 3  # the fewest tokens that a salt's digits and what follows them can take
 _SALTING = ("salt", "nonce", "cache_control")
 
@@ -70,8 +70,10 @@ def _reuse(snapshot: Snapshot, arm: Arm, conversations: Mapping[str, Conversatio
         if len(before) < 2:
             return "unknown", f"{seen} No request hit the cache, so it may be off. Add an unsalted arm."
         return "warning", f"{seen} No request to this server hit the cache, so the salt had no reuse to change."
-    if len(openers) < 2:
-        return "unknown", f"{seen} It takes two conversations to see what they share."
+    if not (openers["started"] > (openers["started"] + openers["ttft"].fillna(openers["latency"])).min()).any():
+        return "unknown", f"{seen} No conversation began after another, so none could share. Lower the concurrency."
+    if len(before) and not before["cached_tokens"].any():
+        return "unknown", f"{seen} Even unsalted conversations shared nothing, so the salt had nothing to change."
     if salt == "placebo":
         if len(before) < 2:
             return "unknown", f"{seen} Add an unsalted arm to hold that against."
@@ -126,11 +128,11 @@ def _by_counters(snapshot: Snapshot, arm: Arm, plain: Arm | None) -> Result:
     if math.isnan(share):
         return "unknown", (
             "The server reported no cached tokens. Start vLLM with --enable-prompt-tokens-details or SGLang with "
-            "--enable-cache-report (and pass preset='sglang'), or pass cache_metrics=True. Ollama never reports them."
+            "--enable-cache-report, or pass cache_metrics=True. Ollama never reports them."
         )
     rows = snapshot.replies(arm.name).dropna(subset="prompt_tokens")
     if rows["cached_tokens"].notna().any():
-        return "unknown", "No first turn reported its cached tokens. For SGLang, which omits a 0, pass preset='sglang'."
+        return "unknown", "No first turn, at its first attempt, reported its cached tokens."
     other = math.nan if plain is None else cache_share(snapshot, plain.name)
     seen = f"By the server's counters, {share:.1%} of prompt tokens were cached"
     if plain is None or math.isnan(other) or rows.empty:
@@ -139,7 +141,8 @@ def _by_counters(snapshot: Snapshot, arm: Arm, plain: Arm | None) -> Result:
     if arm.settings["salt"] not in ("prefix", "native"):
         return "unknown", f"{seen} Totals can't show what was shared: this salt leaves the system prompt in the cache."
     tokens = rows["prompt_tokens"].astype(float)
-    cold = tokens.groupby(rows["case"]).max().sum() - PREAMBLE * rows["case"].nunique()
+    opening = PREAMBLE if arm.settings["salt"] == "prefix" else 1
+    cold = tokens.groupby(rows["case"]).max().sum() - opening * rows["case"].nunique()
     if share > 1 - cold / tokens.sum():
         return "warning", f"{seen} That is more than conversations can reuse of their own earlier turns."
     if share >= other:

@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+import traceback
 from collections.abc import Sequence
 
 from . import compare, demo
@@ -29,6 +30,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return options.run(options)
     except (InputError, EndpointError, StoreError, OSError) as error:
         print(f"diptych: {error}", file=sys.stderr)
+        return ERROR
+    except Exception:  # Python's own status for this, 1, would read as a gate that was not passed
+        traceback.print_exc()
         return ERROR
     except KeyboardInterrupt:
         print("diptych: interrupted. What finished is saved, and the same command resumes.", file=sys.stderr)

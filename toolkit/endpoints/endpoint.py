@@ -48,7 +48,7 @@ class Endpoint:
         if not isinstance(self.model, str) or not self.model.strip():
             raise InputError(f"model= needs the name that the server knows the model by, not {self.model!r}.")
         # The value is not shown: it is most likely the key itself.
-        if self.api_key_env is not None and not re.fullmatch(r"[A-Za-z_]\w{0,63}", str(self.api_key_env)):
+        if self.api_key_env is not None and not _is_variable_name(str(self.api_key_env)):
             raise InputError("api_key_env= takes the name of an environment variable, such as 'OPENAI_API_KEY'.")
         for name, value in self.headers.items():
             if not re.fullmatch(r"[\w.!#$%&'*+^`|~-]+", str(name), re.ASCII) or not _fits_a_header(value):
@@ -92,12 +92,16 @@ def api_key(endpoint: Endpoint) -> str | None:
         return None
     key = os.environ.get(name, "").strip()
     if not key:
-        # Some keys are valid variable names, so only a name of the usual look is repeated.
-        shown = name if name.isupper() or len(name) < 20 else "named by api_key_env="
-        raise EndpointError(f"The environment variable {shown} is not set. Put the key in it, or drop api_key_env=.")
+        raise EndpointError(f"The environment variable {name} is not set. Put the key in it, or drop api_key_env=.")
     if not _fits_a_header(key):
         raise EndpointError(f"The environment variable {name} holds a line break or non-ASCII text. Set it again.")
     return key
+
+
+def _is_variable_name(name: str) -> bool:
+    """Some keys are valid names too, and a name is stored. So a long one must be set, or have the usual look."""
+    usual = len(name) < 16 or (name.isupper() and "_" in name)
+    return bool(re.fullmatch(r"[A-Za-z_]\w*", name)) and (usual or name in os.environ)
 
 
 def _fits_a_header(value: object) -> bool:

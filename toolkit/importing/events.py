@@ -16,7 +16,7 @@ from ..errors import InputError
 from ..files.records import read_records
 from ..files.text import decode, read_bytes
 from ..files.values import Place, shown
-from .outside import Outside
+from .outside import Outside, failure
 from .tables import read_calls
 
 _LAYOUTS = {"TextModelOutput": ("output", "reasoning", "tool_calls"), "ErrorData": ("error_type", "error_message")}
@@ -30,9 +30,8 @@ def event_replies(path: Path) -> list[Outside]:
     for line, record in read_records(path):
         event = Fields(record, Place(str(path), "line", line))
         kind, uuid = str(event.peek("event_type")), event.label("sample_uuid")
-        # A time-out is logged as a completion with no data, and the reply may still follow.
-        if uuid and (kind not in requests[uuid] or (kind == "sample.complete" and event.peek("data"))):
-            requests[uuid]["error" if kind.startswith("error.") else kind] = event
+        if uuid:
+            requests[uuid].setdefault("error" if kind.startswith("error.") else kind, event)
     issued = {uuid: events for uuid, events in requests.items() if "sample.issued" in events}
     if not issued:
         raise InputError(f"{path} has no 'sample.issued' event. Pass the report folder of a finished run.")
@@ -47,7 +46,7 @@ def _by_id(events: Events) -> Outside:
     if repeat := _REPEAT.fullmatch(case):
         case, sample = repeat[1], max(int(repeat[2]) - 1, 0)
     turn = issued.number("turn")
-    return Outside(issued.place, _reply(events), case, None if turn is None else int(turn), sample, by_row=True)
+    return Outside(issued.place, _reply(events), case, None if turn is None else int(turn), sample, numbering="rows")
 
 
 def _by_position(index: Path, issued: dict[str, Events]) -> list[Outside]:
@@ -68,13 +67,17 @@ def _by_position(index: Path, issued: dict[str, Events]) -> list[Outside]:
 def _reply(events: Events) -> Reply:
     complete = events.get("sample.complete")
     output = _data(complete, "TextModelOutput")
-    if complete is None or output is None or ("error" in events and not any(output.values())):
-        error = _data(events.get("error"), "ErrorData") or {}
-        message = ": ".join(str(part) for part in (error.get("error_type"), error.get("error_message")) if part)
-        return Reply(status="failed", error=message or "The request was issued, and no reply was logged.")
+    if complete is not None and output is None and complete.peek("data") is not None:
+        raise complete.place.error(
+            f"the data is {shown(complete.peek('data'))}. Only a TextModelOutput can be imported."
+        )
+    error = _data(events.get("error"), "ErrorData") or {}
+    message = ": ".join(str(part) for part in (error.get("error_type"), error.get("error_message")) if part)
+    if complete is None or output is None or "error" in events:
+        return Reply(status="failed", error=message or "The request was issued, and no whole reply was logged.")
     finish_reason = complete.label("finish_reason") or output.get("finish_reason")
-    if finish_reason in ("abort", "error"):
-        return Reply(status="aborted", error=f"The server gave up on the request (finish reason {finish_reason!r}).")
+    if aborted := failure(None, None, finish_reason):
+        return aborted
     times = {kind: event.number("timestamp_ns") for kind, event in events.items()}
     sent = times["sample.issued"]
     seconds = {kind: (at - sent) / 1e9 for kind, at in times.items() if at is not None and sent is not None}

@@ -10,15 +10,17 @@ from .outside import Outside
 
 Slot = tuple[str, int, int]  # case, turn, sample
 SHOWN = 10
-_NUMBERINGS: dict[str, Callable[[int, Turn], int]] = {
-    "requests from 1": lambda position, turn: position,
+NUMBERINGS: dict[str, Callable[[int, Turn], int]] = {
+    "requests": lambda position, turn: position,
     "rows": lambda position, turn: turn.row,
     "requests from 0": lambda position, turn: position - 1,
     "assistant rows": lambda position, turn: turn.row + 1,
 }
 
 
-def join(replies: Sequence[Outside], conversations: Sequence[Conversation], partial: bool) -> dict[Slot, Reply]:
+def join(
+    replies: Sequence[Outside], conversations: Sequence[Conversation], partial: bool, turns: str | None
+) -> dict[Slot, Reply]:
     """Return one arm's reply for each turn and sample. With `partial`, a turn that has none is a failure."""
     replies = _with_ids(replies, conversations)
     given: dict[tuple[str | None, int | None, int], Outside] = {}
@@ -28,7 +30,7 @@ def join(replies: Sequence[Outside], conversations: Sequence[Conversation], part
                 f"turn {each.turn} of {each.case!r} already has a reply, at {first.place.unit} {first.place.number}. "
                 "Number repeats in a 'sample' column, or remove one."
             )
-    positions = _numbering({key[:2] for key in given}, conversations, bool(replies[0].by_row))
+    positions = _numbering({key[:2] for key in given}, conversations, replies[0].numbering or turns, partial)
     samples = sorted({each.sample for each in replies})
     expected = [(*key, sample) for key in positions for sample in samples]
     unknown = [key for key in given if key[:2] not in positions]
@@ -66,7 +68,7 @@ def _with_ids(replies: Sequence[Outside], conversations: Sequence[Conversation])
     numbered = []
     for each in replies:
         counts[each.case, each.sample] = counts.get((each.case, each.sample), 0) + 1
-        numbered.append(each._replace(turn=counts[each.case, each.sample], by_row=False))
+        numbered.append(each._replace(turn=counts[each.case, each.sample], numbering="requests"))
     turns = {each.id: len(each.turns) for each in conversations}
     if wrong := [case for (case, _), count in counts.items() if turns.get(case or "", count) != count]:
         raise InputError(f"{source} has no 'turn' column, and not one reply a turn for {some(wrong, SHOWN)}. Add it.")
@@ -74,7 +76,10 @@ def _with_ids(replies: Sequence[Outside], conversations: Sequence[Conversation])
 
 
 def _numbering(
-    keys: set[tuple[str | None, int | None]], conversations: Sequence[Conversation], by_row: bool
+    keys: set[tuple[str | None, int | None]],
+    conversations: Sequence[Conversation],
+    numbering: str | None,
+    partial: bool,
 ) -> dict[tuple[str, int], int]:
     """Return the request that each of the source's turn numbers stands for. Tools count turns in several ways."""
     options = [
@@ -83,12 +88,16 @@ def _numbering(
             for each in conversations
             for position, turn in enumerate(each.turns, 1)
         }
-        for name, count in _NUMBERINGS.items()
-        if name == "rows" or not by_row
+        for name, count in NUMBERINGS.items()
+        if numbering in (name, None)
     ]
     exact = [option for option in options if option.keys() == keys]
     fitting = exact or [option for option in options if option.keys() >= keys]
-    # A part of the turns may fit several ways of counting. Then the documented one holds: requests from 1.
+    if partial and any(option[key] != fitting[0][key] for option in fitting for key in option.keys() & keys):
+        raise InputError(
+            "Some turns have no reply, so it can't be told how the rest are numbered. "
+            f"Pass one of {list(NUMBERINGS)} as turns=."
+        )
     return fitting[0] if fitting else max(options, key=lambda option: len(option.keys() & keys))
 
 

@@ -15,5 +15,16 @@ class Outside(NamedTuple):
     turn: int | None = None
     sample: int = 0
     condition: str | None = None
-    by_row: bool | None = None
-    """Whether `turn` counts rows as the MLCommons flat format does, not requests. None if the source doesn't say."""
+    numbering: str | None = None
+    """What `turn` counts, if the source says: one of `joining.NUMBERINGS`."""
+
+
+def failure(status: str | None, error: str | None, finish_reason: str | None) -> Reply | None:
+    """Return the failed reply that a source describes, or None if it succeeded. Any sign of failure counts."""
+    if status not in (None, "ok", "success", "succeeded", "completed", "200"):
+        return Reply(status=status, error=error or f"It was imported with the status {status!r}.")
+    if error:
+        return Reply(status="failed", error=error)
+    if finish_reason in ("abort", "error"):
+        return Reply(status="aborted", error=f"The server gave up on the request (finish reason {finish_reason!r}).")
+    return None

@@ -38,7 +38,10 @@ def agentic():
 
 @pytest.mark.parametrize("samples", [1, 2])
 def test_a_sound_run_draws_no_warning(chats, caching, store, samples):
-    arms = [Condition(str(salt), caching.endpoint(), salt=salt, temperature=0, max_tokens=5) for salt in (None, *SALTS)]
+    arms = [
+        Condition(str(salt), caching.endpoint(concurrency=2), salt=salt, temperature=0, max_tokens=5)
+        for salt in (None, *SALTS)
+    ]
     run = replay(chats(6, 3), arms, samples, store, noise_floor=True)
     assert list(run.checks()) == ["check", "condition", "outcome", "detail"]
     assert set(run.checks()["outcome"]) == {"ok"}
@@ -49,7 +52,9 @@ def test_a_sound_run_draws_no_warning(chats, caching, store, samples):
 def test_an_ignored_native_salt_is_caught_and_the_verdict_says_so(chats, caching, store):
     caching.script = lambda request: request.pop("cache_salt", None) and "x"
     run = replay(
-        chats(6), [Condition(str(salt), caching.endpoint(), salt=salt) for salt in (None, "native")], store=store
+        chats(6),
+        [Condition(str(salt), caching.endpoint(concurrency=2), salt=salt) for salt in (None, "native")],
+        store=store,
     )
     assert outcome(run, "salt", "native") == "warning"
     assert "ignores this cache control" in repr(run)
@@ -59,7 +64,9 @@ def test_an_ignored_native_salt_is_caught_and_the_verdict_says_so(chats, caching
 @pytest.mark.parametrize("salt", SALTS[:4])
 def test_a_warm_cache_is_caught_and_a_nonce_avoids_it(chats, caching, tmp_path, salt):
     def again(name, **settings):
-        run = replay(chats(4), [Condition("s", caching.endpoint(), salt=salt, **settings)], store=tmp_path / name)
+        run = replay(
+            chats(4), [Condition("s", caching.endpoint(concurrency=2), salt=salt, **settings)], store=tmp_path / name
+        )
         return outcome(run, "salt", "s")
 
     assert [again("1"), again("2"), again("3", nonce="new")] == ["ok", "warning", "ok"]
@@ -70,7 +77,11 @@ def test_a_salt_is_never_ok_without_evidence(chats, server, store, details, expe
     server.script = lambda request: Response(
         "x", fields={"usage": {"prompt_tokens": 90, "prompt_tokens_details": details}}
     )
-    run = replay(chats(), [Condition(str(salt), server.endpoint(), salt=salt) for salt in (None, *SALTS)], store=store)
+    run = replay(
+        chats(),
+        [Condition(str(salt), server.endpoint(concurrency=1), salt=salt) for salt in (None, *SALTS)],
+        store=store,
+    )
     assert {outcome(run, "salt", salt) for salt in SALTS} == {expected}
 
 
@@ -196,3 +207,33 @@ def test_the_real_mix_of_tensor_types(chats, server, store, share, expected):
 def test_a_server_that_changed_under_one_arm(chats, server, arms, store):
     server.script = lambda request: Response("x", fields={"system_fingerprint": f"b{len(server.requests) // 4}"})
     assert outcome(replay(chats(), arms[:1], store=store), "server_changed", "a") == "warning"
+
+
+def test_first_turns_that_all_start_together_prove_nothing_about_a_salt(chats, server, store):
+    def script(request):
+        usage = {"prompt_tokens": 90, "prompt_tokens_details": {"cached_tokens": 60 * (len(request["messages"]) > 2)}}
+        return Response("x", fields={"usage": usage}, delay=0.05)
+
+    server.script = script
+    run = replay(
+        chats(), [Condition(str(salt), server.endpoint(), salt=salt) for salt in (None, "native")], store=store
+    )
+    assert outcome(run, "salt", "native") == "unknown"
+
+
+def test_a_probe_does_not_outrank_the_runs_own_token_counts(server, arms, store):
+    def count(request):
+        keep = request["messages"][-1]["role"] == "tool"
+        messages = [each if keep else {**each, "reasoning_content": None} for each in request["messages"]]
+        return len(prompt_tokens({**request, "messages": messages}))
+
+    server.script = counting(count)
+    user = {"role": "user", "content": "Go."}
+    conversation = [user, {"role": "assistant", "content": "Yes.", "reasoning_content": WORDS}, user]
+    assert outcome(replay([conversation], arms[:1], store=store, probe=True), "reasoning_dropped", "a") == "warning"
+
+
+def test_a_cut_is_seen_in_text_without_spaces(server, arms, store):
+    server.script = counting(lambda request: 1000)
+    run = replay([[{"role": "user", "content": "今天天气很好" * 1000}]], arms[:1], store=store)
+    assert outcome(run, "prompt_cut", "a") == "warning"

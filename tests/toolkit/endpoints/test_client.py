@@ -165,6 +165,7 @@ def test_any_id_fits_the_session_header(server, arms, store):
         {"url": f"http://user:{KEY}@localhost/v1"},
         {"url": f"http://localhost/v1?key={KEY}"},
         {"api_key_env": KEY},
+        {"api_key_env": "hf_AbCdEfGhIjKlMnOpQrStUvWx"},
         {"headers": {"X": f"{KEY}\r\nY: z"}},
         {"concurrency": 0},
         {"timeout": float("nan")},

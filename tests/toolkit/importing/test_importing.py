@@ -41,7 +41,9 @@ def test_a_mismatch_lists_the_ids_and_stores_nothing(chats, store):
 
 def test_gaps_are_failures_never_scores(chats, store):
     replies = table()[:3].assign(content=["answer c0 1", None, "wrong"])
-    scores = import_replies(replies, chats(2), name="old", store=store, partial=True).score(ExactMatch())
+    scores = import_replies(replies, chats(2), name="old", store=store, partial=True, turns="requests").score(
+        ExactMatch()
+    )
     assert list(scores["status"]) == ["ok", "missing", "ok", "missing"]
 
 
@@ -128,3 +130,37 @@ def test_separate_stores_merge_only_on_the_same_data(chats, server, arms, tmp_pa
         merge_runs([old, new], store)
     with pytest.raises(InputError, match=r"different data.*'c3'"):
         merge_runs([old, replay(chats(4), arms, store=tmp_path / "more.db")], tmp_path / "no.db")
+
+
+@pytest.mark.parametrize("column", ["custom_id", "Session ID", "name"])
+def test_ids_are_found_in_any_column(chats, store, column):
+    replies = table((1,), ("c1", "c0")).drop(columns="turn").rename(columns={"item": column}).assign(id=["r7", "r8"])
+    assert list(import_replies(replies, chats(2, 1), name="old", store=store).score(ExactMatch())["score"]) == [1, 1]
+    with pytest.raises(InputError, match="'r7 turn 1'"):
+        import_replies(replies.drop(columns=column), chats(2, 1), name="other", store=store)
+
+
+def test_gaps_that_leave_the_numbering_in_doubt_need_turns(chats, store):
+    with pytest.raises(InputError, match="turns="):
+        import_replies(table((1, 3)), chats(2, 3), name="old", store=store, partial=True)
+    run = import_replies(table((1, 3)), chats(2, 3), name="old", store=store, partial=True, turns="rows")
+    assert list(run.score(ExactMatch())["score"].fillna(-1)) == [1, 1, -1] * 2
+
+
+@pytest.mark.parametrize(
+    ("fields", "status"),
+    [
+        ({"finish_reason": "abort"}, "aborted"),
+        ({"status": "OK", "error": "HTTP 500"}, "failed"),
+        ({"error": "False", "latency": "N/A", "status": "Success"}, "ok"),
+    ],
+)
+def test_any_sign_of_failure_counts(chats, store, fields, status):
+    assert set(import_replies(table().assign(**fields), chats(2), name="old", store=store).frame()["status"]) == {
+        status
+    }
+
+
+def test_calls_whose_arguments_would_be_lost_are_refused(chats, store):
+    with pytest.raises(InputError, match="OpenAI tool calls"):
+        import_replies([{"tool_calls": [{"name": "f", "args": {"a": 1}}]}], chats(1, 1), name="old", store=store)
