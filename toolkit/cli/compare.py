@@ -1,12 +1,14 @@
 """Compare two conditions in a store or a file of scores.
 
-The exit status is 0, or 1 if --require is not met, or 2 if the input cannot be used.
+The exit status is 0, or 1 if --require is not met, or 2 for any error.
 """
 
 import argparse
 import json
 import re
 import sys
+import traceback
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,6 +19,10 @@ if TYPE_CHECKING:
 
 COLUMNS = ("condition", "item", "score", "metric", "turn", "sample")
 GATES = ("equivalent", "non-inferior", "better")
+FLAGS = {f"{role}=": f"--{role}-column" for role in COLUMNS} | {"arms=": "--baseline and --candidate"}
+FLAGS |= {f"{name}=": f"--{name}" for name in ("metric", "margin", "bounds", "confidence", "failures", "seed")}
+# The first two alternatives step over quoted text, which is the user's.
+ARGUMENT = re.compile(rf"""(?<![\w=])'[^']*'|"[^"]*"|(?<![^ ])({"|".join(FLAGS)})(?=([^.,; ])?)""")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--baseline", required=True, help="the condition before the change")
     parser.add_argument("--candidate", required=True, help="the condition after the change")
     parser.add_argument("--metric", help="which metric, if there are several")
-    parser.add_argument("--margin", type=float, help="the smallest difference that matters, in the score's units")
+    parser.add_argument("--margin", type=float, help="the largest difference that does not matter, in score units")
     parser.add_argument("--bounds", type=float, nargs=2, metavar=("LOW", "HIGH"), help="the score's range, if not 0 1")
     parser.add_argument("--lower-is-better", action="store_true", help="the score is a cost")
     parser.add_argument("--confidence", type=float, default=0.95, help="the intervals' level (default: 0.95)")
@@ -44,13 +50,26 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    try:
+        return _run(options)
+    except Exception as error:
+        from ..errors import InputError, StoreError
+
+        if isinstance(error, InputError | StoreError | OSError):
+            raise
+        traceback.print_exc()
+        return 2  # Python's own status for a crash is 1, which would read as a gate that was not passed.
+
+
+def _run(options: argparse.Namespace) -> int:
     from ... import analyses
 
     if options.require in ("equivalent", "non-inferior") and options.margin is None:
         raise analyses.InputError(f"--require {options.require} needs --margin: how large a difference matters?")
+    scores = _scores(options)
     try:
         result = analyses.compare(
-            _scores(options),
+            scores,
             options.baseline,
             options.candidate,
             metric=options.metric,
@@ -62,54 +81,62 @@ def run(options: argparse.Namespace) -> int:
             failures=options.failures,
             seed=options.seed,
         )
+        objection = options.require and _objection(result, options.require)
     except analyses.InputError as error:
-        message = str(error) if options.file.name in str(error) else f"{options.file}: {error}"
-        raise analyses.InputError(_with_flags(message)) from None
+        raise analyses.InputError(f"{options.file}: {_with_flags(str(error))}") from None
+    result = replace(result, warnings=tuple(map(_with_flags, result.warnings)))
     if options.figure:
         analyses.save_figure(result.plot(), options.figure)
-    objection = options.require and _objection(result, options.require)
     gate = {"require": options.require, "passed": not objection} if options.require else {}
-    print(json.dumps(result.to_dict() | gate, indent=2) if options.json else _with_flags(str(result)))
+    text = json.dumps(result.to_dict() | gate, indent=2) if options.json else str(result).replace("−", "-")
+    encoding = sys.stdout.encoding or "utf-8"  # A pipe on Windows cannot take every name.
+    print(text.encode(encoding, "backslashreplace").decode(encoding))
     if objection:
         print(f"diptych: not shown to be {options.require}: {objection}.", file=sys.stderr)
     return 1 if objection else 0
 
 
 def _scores(options: argparse.Namespace) -> "pd.DataFrame":
+    from ..errors import InputError
     from ..files.scores import load_scores
     from ..store.database import is_store
 
+    columns = {role: getattr(options, f"{role}_column") for role in COLUMNS}
     if is_store(options.file):
         from ..runs.opening import open_run
 
+        if named := [role for role in COLUMNS if columns[role]]:
+            raise InputError(f"{options.file} is a store, whose columns are fixed. Leave out --{named[0]}-column.")
         return open_run(options.file).scores()
-    columns = {role: getattr(options, f"{role}_column") for role in COLUMNS}
-    return load_scores(options.file, arms=[options.baseline, options.candidate], **columns)
+    try:
+        return load_scores(options.file, arms=[options.baseline, options.candidate], **columns)
+    except InputError as error:
+        raise InputError(_with_flags(str(error), FLAGS | {"metric=": "--metric-column"})) from None
 
 
 def _objection(result: "Comparison", gate: str) -> str | None:
     """Return why a result does not pass a gate. Whatever the missing scores are, it must still pass."""
+    from ..errors import InputError
+
+    if gate != "better":
+        if result.bounds is None or result.margin is None:
+            raise InputError(f"--require {gate} needs the score's range. Pass it as --bounds LOW HIGH.")
+        if result.margin >= result.bounds[1] - result.bounds[0]:
+            raise InputError(f"Any scores would pass --margin {result.margin:g}. Give it in score units, not in %.")
     if result.unfinished:
         return "the run is unfinished"
-    if gate == "better":
-        if result.verdict != "different" or result.direction != "better":
-            return f"the verdict is {result.verdict}" + (f" ({result.direction})" if result.direction else "")
-        return "the missing scores could overturn the verdict" if result.missing_could_overturn else None
-    if result.bounds is None or result.margin is None:
-        return "the score's range is unknown, so pass --bounds"
-    for (low, high), why in (
-        ((result.low, result.high), "the interval"),
-        (result._widest, "with the missing scores, it"),
-    ):
-        harm, gain = (-low, high) if result.higher_is_better else (high, -low)
-        if harm >= result.margin or (gate == "equivalent" and gain >= result.margin):
-            return f"{why} reaches past the margin"
+    if gate == "better" and (result.verdict, result.direction) != ("different", "better"):
+        return f"the verdict is {result.verdict}" + (f" ({result.direction})" if result.direction else "")
+    if result.missing and result.missing_bounds is None:
+        return "with no --bounds, the missing scores could be anything"
+    limit, name = (0, "0") if gate == "better" else (result.margin or 0, "the margin")
+    for finding in (result, *result._workings.extremes):
+        harm, gain = (-finding.low, finding.high) if result.higher_is_better else (finding.high, -finding.low)
+        if harm >= limit or (gate == "equivalent" and gain >= limit):
+            return f"the interval reaches {name}" + ("" if finding is result else " if the missing scores are extreme")
     return None
 
 
-def _with_flags(message: str) -> str:
+def _with_flags(message: str, flags: dict[str, str] = FLAGS) -> str:
     """Name this command's flags where a message names the Python arguments."""
-    columns = "column" in message
-    flags = {role: f"--{role}-column" for role in COLUMNS if columns or role != "metric"}
-    names = "|".join([*COLUMNS, "baseline", "candidate", "margin", "bounds", "confidence", "weight", "failures"])
-    return re.sub(rf"(?<= )({names})=(?=[.,; ]|$)", lambda match: flags.get(match[1], f"--{match[1]}"), message)
+    return ARGUMENT.sub(lambda found: flags[found[1]] + " " * bool(found[2]) if found[1] else found[0], message)

@@ -1,3 +1,4 @@
+import io
 import json
 import subprocess
 import sys
@@ -54,6 +55,61 @@ def test_the_exit_status_gates_a_deployment(compare, new, passed):
     assert compare([0.5] * 100, new)[0] == 0
     for gate in ("equivalent", "non-inferior", "better"):
         assert compare([0.5] * 100, new, "--margin", "0.1", "--require", gate)[0] == (0 if gate in passed else 1)
+
+
+def test_better_takes_a_better_mean_not_a_lean(compare):
+    status, _, message = compare([0.9] * 20, [1] * 20, "--require", "better")
+    assert (status, "the interval reaches 0" in message) == (1, True)
+
+
+def test_a_gate_that_cannot_be_judged_is_an_error(compare):
+    for scores, words in (([0.5] * 100, "not in %"), ([50] * 100, "--bounds")):
+        status, _, message = compare(scores, scores, "--margin", "5", "--require", "equivalent")
+        assert (status, words in message) == (2, True)
+
+
+def test_a_crash_is_not_a_failed_gate(compare, monkeypatch):
+    monkeypatch.setattr(analyses, "compare", lambda *_, **__: 1 / 0)
+    status, _, message = compare([0, 1], [0, 1], "--require", "better")
+    assert (status, "ZeroDivisionError" in message) == (2, True)
+
+
+def test_a_narrow_encoding_keeps_the_minus_sign(compare, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "stdout", output := io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True))
+        assert compare([1] * 9, [0] * 9, "--margin", "0.1")[0] == 0
+    assert b"difference -1.000" in output.buffer.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (["--margin", "-1"], "--margin -1.0 cannot"),
+        (["--confidence", "95"], "--confidence 95"),
+        (["--seed", "-1"], "--seed -1"),
+        (["--bounds", "1", "0"], "--bounds (1.0, 0.0)"),
+        (["--failures", "refuse"], "--failures 'drop'"),
+        (["--failures", "worst"], "--failures 'worst' needs the worst possible score. Pass the metric's range as --"),
+        (["--metric", "column"], "leave --metric out"),
+        (["--metric-column", "kind"], "as --metric-column."),
+        (["--baseline", "older"], "name those as --baseline and --candidate"),
+        (["--margin", "1", "--json"], "range as --bounds."),
+    ],
+)
+def test_messages_name_flags(compare, flags, words):
+    _, output, message = compare([5, 6, 7], [5, 7, None], *flags)
+    assert words in output + message
+    assert "=" not in output + message
+
+
+def test_a_condition_that_looks_like_an_argument_keeps_its_name(compare):
+    assert "'with seed=1'" in compare([0, 1], [0, 1], "--baseline", "with seed=1")[2]
+
+
+def test_a_store_takes_no_column_names(chats, arms, store, capsys):
+    toolkit.replay(chats(), arms, store=store).score(toolkit.ExactMatch())
+    assert main(["compare", str(store), "--baseline", "a", "--candidate", "b", "--item-column", "family"]) == 2
+    assert "Leave out --item-column" in capsys.readouterr().err
 
 
 def test_lower_is_better_turns_the_gate_round(compare):
