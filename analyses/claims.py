@@ -28,7 +28,7 @@ class Hypothesis:
         within: The score moves by less than this, either way.
         explains: A gap seen elsewhere, with its sign, which this change alone should reproduce. The claim is
             falsified if the change falls short of the gap, and supported if it may reach the gap and surely
-            makes more than half of it.
+            makes more than half of it. A change that surely makes over twice the gap does not reproduce it.
         bounds: The metric's range, as in `compare`. Without one, no effect can be shown to be small.
     """
 
@@ -123,6 +123,8 @@ class Hypothesis:
                 small = "falsified", "the whole interval falls short of that"
             elif self.explains is None and least > size:
                 return "supported", "the whole interval bears that out"
+            elif self.explains is not None and least > 2 * size:
+                return "undecided", "the effect is over twice the gap, so something else must be at work as well"
             elif self.explains is not None and least > size / 2:
                 return "supported", "the interval reaches the gap and rules out half of it or less"
         if small and not bounded:

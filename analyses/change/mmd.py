@@ -40,7 +40,7 @@ class MMDTest:
         size = f"{counted(self.prompts, 'prompt')} in {counted(self.items, 'item')}"
         evidence = f"(MMD² {self.statistic:.3g}, p-value {p_text(self.p_value)}, {size})"
         if self.p_value < ALPHA:
-            finding = f"{arms} write different replies {evidence}. That shows change, not harm."
+            finding = f"{arms} write different replies {evidence}. That does not say whether they got worse."
         else:
             finding = f"No change was detected between {arms} {evidence}. That does not show that they are the same."
         return one_line(" ".join([finding, *self._notes]))

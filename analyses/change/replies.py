@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ..errors import InputError
+from ..scores.table import OK
 
 Token = dict[str, Any]
 
@@ -82,7 +83,7 @@ def _arm(rows: pd.DataFrame, name: str) -> Arm:
         if key in arm:
             raise InputError(f"{name!r} has two replies for {key._asdict()}. Number them in a `sample` column.")
         try:
-            arm[key] = _output(row) if "status" not in record or row.get("status") == "ok" else None
+            arm[key] = _output(row) if "status" not in record or str(row.get("status")).lower() in OK else None
         except (TypeError, KeyError, ValueError) as error:
             raise InputError(
                 f"Cannot read the tool_calls or logprobs of {name!r} for {key._asdict()} ({error!r}). "

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from ..arguments import error_rate, listing, whole
-from ..comparing.markup import counted, decimal, p_text, percent, table_html, table_text
+from ..comparing.markup import counted, decimal, one_line, p_text, percent, table_html, table_text
 from ..errors import InputError
 from ..inference.detection import holm
 from .measures import MEASURES, Differences, against_floor, estimate
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 LABELS = {measure.name: measure.label for measure in MEASURES}
+NOT_QUALITY = "To see whether the replies got worse, compare their scores."
 UNAVAILABLE = "unavailable: needs log-probabilities in both arms"
 
 
@@ -51,6 +52,9 @@ class Divergence:
 
     @property
     def summary(self) -> str:
+        return one_line(" ".join([self._finding(), *self._notes]))
+
+    def _finding(self) -> str:
         same = self._table.to_dict("index")["identical"]
         text = (
             f'"{self.candidate}" gives the same reply as "{self.baseline}" {same["value"]:.1%} of the time '
@@ -58,15 +62,14 @@ class Divergence:
             f"{counted(same['items'], 'item')})"
         )
         if self.floor is None:
-            return f"{text}. With no A/A arm, this cannot be told from the server's own noise. Change is not harm."
+            return f"{text}. With no A/A arm, this cannot be told from the server's own noise. {NOT_QUALITY}"
         text += f', against {same["floor"]:.1%} for the repeat "{self.floor}". '
         if not self.exceeds_floor:
             return f"{text}No change beyond that noise was detected, which does not show that there is none."
         beyond = self._table.loc[self._table["exceeds_floor"].fillna(False), "p_value"]
         return (
             f"{text}The change exceeds the noise floor on {counted(len(beyond), 'measure')} "
-            f"(p-value {p_text(beyond.min())}). "
-            "Change is not harm: compare scores to see whether the replies got worse."
+            f"(p-value {p_text(beyond.min())}). {NOT_QUALITY}"
         )
 
     def plot(self, measure: str | None = None, *, ax: "Axes | None" = None) -> "Axes":
@@ -80,10 +83,10 @@ class Divergence:
         return draw(rows, LABELS, (self.baseline, self.candidate, self.floor), self.confidence, ax)
 
     def __repr__(self) -> str:
-        return table_text(self._cells(), [self.summary, *self._notes])
+        return table_text(self._cells(), [self.summary])
 
     def _repr_html_(self) -> str:
-        return table_html(self._cells(), [self.summary, *self._notes])
+        return table_html(self._cells(), [self.summary])
 
     def _cells(self) -> pd.DataFrame:
         head = ["Measure", self.candidate, f"Floor: {self.floor}", "p", "Exceeds floor"]

@@ -93,7 +93,7 @@ class Comparison:
 
     @property
     def direction(self) -> str | None:
-        """Whether a detected change makes the candidate "better" or "worse"; None if none was detected."""
+        """Whether a detected change leans "better" or "worse" for the candidate; None if none was detected."""
         if not self.detected:
             return None
         return "better" if (self.difference > 0) == self.higher_is_better else "worse"

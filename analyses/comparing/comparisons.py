@@ -11,6 +11,7 @@ import pandas as pd
 from . import markup, methods
 from .comparison import Comparison
 from .markup import decimal, p_text, percent
+from .wording import only_leans
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -25,7 +26,8 @@ NUMERIC = ("Items", "Missing", "Baseline", "Mean", "Difference", "p (Holm)", "p"
 
 def marked_verdict(result: Comparison) -> str:
     """Return the verdict with its direction and the marks of any reservations."""
-    direction = f" ({result.direction})" if result.direction and not result._workings.of_effects else ""
+    lean = "leans " if only_leans(result) else ""
+    direction = f" ({lean}{result.direction})" if result.direction and not result._workings.of_effects else ""
     return result.verdict + direction + "".join(mark for mark, (flag, _) in MARKS.items() if getattr(result, flag))
 
 
@@ -136,8 +138,8 @@ class Comparisons:
         ]
         first += f" Margin: {', '.join(margins)}." if margins else ""
         first += " Intervals and p-values allow for planned looks." if any(result.looks for result in self) else ""
-        if any(result.detected and result.low <= 0 <= result.high for result in self):
-            first += " An interval can include 0 beside a detected change: it allows for rare items unlike these."
+        if any(map(only_leans, self)):
+            first += ' "Leans": the items lean one way beyond chance, but rare ones could cancel the gap on average.'
         marks = [f"{mark} {note}" for mark, (flag, note) in MARKS.items() if any(getattr(r, flag) for r in self)]
         return [first, *marks, *(f"Warning: {warning}" for warning in self.warnings)]
 

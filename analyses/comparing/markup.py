@@ -19,13 +19,15 @@ LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
     "[": "{[}",  # after a row's \\, a bare [ or * would be read as its option
     "]": "{]}",
     "*": "{*}",
+    "`": r"\`{}",
     "−": "$-$",
-    "±": r"$\pm$",
-    "×": r"$\times$",
-    "†": r"\dag{}",
-    "‡": r"\ddag{}",
-    "§": r"\S{}",
 }
+# pdfLaTeX stops at most of these, and sets the rest in bitmap fonts, which publishers reject.
+SYMBOLS = """
+    ±pm ×times †dagger ‡ddagger §S ≤leq ≥geq ≈approx ≠neq →rightarrow αalpha βbeta γgamma δdelta εvarepsilon ηeta
+    θtheta κkappa λlambda μmu µmu πpi ρrho σsigma τtau φphi ωomega ΔDelta ΣSigma
+"""  # noqa: RUF001
+LATEX |= {symbol[0]: f"$\\{symbol[1:]}$" for symbol in SYMBOLS.split()}
 
 
 def decimal(value: float, width: float, signed: bool = False) -> str:
@@ -71,8 +73,9 @@ def escape_markdown(text: str) -> str:
 
 
 def escape_latex(text: str) -> str:
-    quoted = re.sub(r'"([^"]*)"', r"``\1''", one_line(text))
-    return "".join(LATEX.get(character, character) for character in quoted)
+    escaped = "".join(LATEX.get(character, character) for character in one_line(text))
+    quoted = re.sub(r"(?<![^ ])'([^']*)'", r"`\1'", escaped)
+    return re.sub(r"-(?=-)", "-{}", re.sub(r'"([^"]*)"', r"``\1''", quoted))  # a bare -- is set as a dash
 
 
 def card_text(summary: str, details: Details, warnings: Iterable[str]) -> str:
@@ -117,4 +120,4 @@ def table_latex(cells: pd.DataFrame, notes: Sequence[str], alignment: str) -> st
     head, *body = (" & ".join(map(escape_latex, row)) + r" \\" for row in _rows(cells))
     lines = [rf"\begin{{tabular}}{{{alignment}}}", r"\toprule", head, r"\midrule", *body, r"\bottomrule"]
     footer = r"\par\smallskip{\footnotesize " + " ".join(map(escape_latex, notes)) + r"\par}"
-    return "\n".join([*lines, r"\end{tabular}", footer]) + "\n"
+    return "\n".join([r"{\small\setlength{\tabcolsep}{4pt}%", *lines, r"\end{tabular}}", footer]) + "\n"

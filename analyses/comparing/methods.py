@@ -75,7 +75,7 @@ def _inference(results: Sequence[Comparison]) -> Iterable[str]:
         yield (
             f"Change was tested{_scope(even, results)} with a two-sided sign-flip test on the item differences (exact "
             f"for up to {EXACT_UP_TO} changed items or changes of one size, otherwise from at least 10,000 random "
-            "flips)."
+            "flips), whose null hypothesis is that they are symmetric about 0."
         )
     if uneven := [result for result in graded if result._workings.method.uneven]:
         yield (

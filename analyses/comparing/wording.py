@@ -51,19 +51,28 @@ def _margin(result: Comparison) -> str:
     return f"the margin of ±{result.margin:g}" + (f" {result.unit}" if result.unit else "")
 
 
+def only_leans(result: Comparison) -> bool:
+    """Whether the test detects a change that the interval cannot pin on the mean.
+
+    The sign-flip test shows only that the differences are lopsided, as they also are when rare large losses cancel
+    many small gains.
+    """
+    return result.detected and result.low <= 0 <= result.high
+
+
 def _detected(result: Comparison) -> str:
     candidate, baseline = _arms(result)
     side = "higher" if result.difference > 0 else "lower"
-    word = side if result._workings.of_effects else result.direction
-    claim = f"{candidate} is {word} than {baseline}{_subject(result)}"
-    if result.verdict == "negligible":
-        claim += f", but by less than {_margin(result)}"
-    if result.low <= 0 <= result.high:
+    side += "" if result._workings.of_effects else f" ({result.direction})"
+    contrast, small = f"{side} than {baseline}{_subject(result)}", result.verdict == "negligible"
+    if only_leans(result):
+        limit = f", and any gap is within {_margin(result)}" if small else ""
         return (
-            f"{claim} {_evidence(result)}; the items that changed lean one way too much for chance, though the "
-            "size is uncertain, and the interval includes 0 because it allows for rare items unlike these"
+            f"{candidate} leans {contrast} on these items by more than chance explains, but a gap on average is "
+            f"not shown, since rare items unlike these could cancel it{limit} {_evidence(result)}"
         )
-    return f"{claim} {_evidence(result)}"
+    limit = f", but by less than {_margin(result)}" if small else ""
+    return f"on average, {candidate} is {contrast}{limit} {_evidence(result)}"
 
 
 def _undetected(result: Comparison) -> str:
@@ -84,9 +93,10 @@ def _undetected(result: Comparison) -> str:
 
 def _reservations(result: Comparison) -> list[str]:
     found = []
-    open_question = result.verdict in ("different", "inconclusive") and result.direction != "better"
+    open_question = result.verdict in ("different", "inconclusive")
+    open_question &= result.direction != "better" or only_leans(result)
     if open_question and result.non_inferior and not result._workings.of_effects:
-        found.append(f"any harm is smaller than {_margin(result)}")
+        found.append(f"any harm on average is smaller than {_margin(result)}")
     if result.verdict == "inconclusive":
         found.append(_next_step(result))
     if result.missing:

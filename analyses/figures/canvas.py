@@ -7,6 +7,7 @@ import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from ..comparing.markup import one_line
 from ..errors import InputError
 
 COLUMN_WIDTH = 3.4  # inches: one column of a two-column paper
@@ -30,7 +31,7 @@ def axes(ax: Axes | None, width: float = COLUMN_WIDTH, height: float = 2.4) -> A
 
 def plain(text: object, limit: int = 40) -> str:
     """Return a user's text as one short line that matplotlib will not read as mathematics."""
-    line = " ".join(str(text).split())
+    line = one_line(text)
     return (line if len(line) <= limit else line[: limit - 1] + "…").replace("$", r"\$")
 
 

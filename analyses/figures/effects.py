@@ -1,13 +1,17 @@
 """The marks that every figure of a difference shares."""
 
 import textwrap
+from collections.abc import Sequence
 from typing import Any
 
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
 
 from ..comparing.comparison import Comparison
 from ..comparing.comparisons import MARKS
-from ..comparing.markup import one_line
+from ..comparing.markup import one_line, percent
 from .canvas import BLUE, FONT_SIZE, GREEN, plain
 
 INK = "#333333"
@@ -33,6 +37,32 @@ def draw_reference(ax: Axes, margin: float | None, upright: bool) -> None:
         band = (ax.axhspan if upright else ax.axvspan)(-margin, margin, color=GREEN, alpha=0.15, linewidth=0, zorder=0)
         band.sticky_edges.x.clear()
         band.sticky_edges.y.clear()
+
+
+def draw_key(ax: Axes, results: Sequence[Comparison], first: Sequence[Artist] = (), bands: bool = False) -> None:
+    """Explain the marks under a figure of our own. With `first`, those marks are a column beside them."""
+    labels = (f"{percent(results[0].confidence)} interval", "item bootstrap")
+    handles: list[Artist] = [
+        Patch(color=BLUE, alpha=shade, lw=0, label=label)
+        if bands
+        else Line2D([], [], color=INK, linewidth=width, solid_capstyle="butt", label=label)
+        for label, width, shade in zip(labels, (1, 3.2), (0.18, 0.33), strict=True)
+    ]
+    if margins := {result.margin for result in results} - {None}:
+        size = f" ±{margins.pop():g}" if len(margins) == 1 else ""
+        handles.append(Patch(color=GREEN, alpha=0.15, lw=0, label=f"margin{size}"))
+    ax.figure.legend(
+        handles=[*first, *handles],
+        loc="outside lower center",
+        ncols=2 if first else 3,
+        fontsize=SMALL,
+        frameon=False,
+        borderpad=0,
+        labelspacing=0.25,
+        columnspacing=2.5 if first else 1,
+        handlelength=1.5,
+        handletextpad=0.5,
+    )
 
 
 def score_label(result: Comparison) -> str:

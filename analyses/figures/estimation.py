@@ -3,36 +3,43 @@
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
+from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from ..comparing.comparison import Comparison
 from ..comparing.comparisons import marked_verdict
-from ..comparing.markup import counted, percent
+from ..comparing.markup import counted, decimal
 from .canvas import BLUE, FONT_SIZE, GREY, ORANGE, axes
-from .effects import INK, SMALL, draw_effect, draw_reference, reservations, score_label, wrapped
+from .effects import INK, SMALL, draw_effect, draw_key, draw_reference, reservations, score_label, wrapped
 
 MOST_LEVELS = 7  # up to this many distinct scores are drawn as counts
 MOST_LINES = 300
 SAMPLED_LINES = 120
-LEFT, RIGHT = -0.5, 2.5
+LEFT, RIGHT = -0.8, 2.8
 
 
 def draw_estimation(result: Comparison, ax: Axes | None) -> Axes:
-    ax = axes(ax)
+    own, ax = ax is None, axes(ax, height=3)
     pairs = result.pairs[["baseline", "candidate"]].to_numpy().round(12)
     levels = np.unique(pairs)
     _draw_paths(ax, pairs, result.higher_is_better)
     if levels.size <= MOST_LEVELS and (levels.size == 1 or np.diff(levels).min() > np.ptp(levels) / 16):
         _draw_counts(ax, pairs)
     means = [result.baseline_mean, result.candidate_mean]
-    ax.plot([0, 1], means, color="black", linewidth=1.4, marker="D", markersize=3.5, zorder=5)
+    label = "means: " + " and ".join(decimal(mean, result.high - result.low) for mean in means)
+    [mean] = ax.plot([0, 1], means, color="black", linewidth=1.4, marker="D", markersize=3.5, zorder=5, label=label)
     ax.set_xlim(LEFT, RIGHT)
-    ax.set_xticks([0, 1], [wrapped(name, 12, 3) for name in (result.baseline, result.candidate)])
-    ax.spines["bottom"].set_bounds(LEFT, 1.5)
-    ax.set_ylabel(score_label(result))
+    ax.set_xticks([-0.2, 1.2], [wrapped(name, 11, 3) for name in (result.baseline, result.candidate)])
+    ax.tick_params(axis="x", length=0, pad=7)  # The names stand a little outside the lines' ends, to keep them apart.
+    ax.spines["bottom"].set_bounds(LEFT, 1.6)
+    ax.set_ylabel(f"{score_label(result)}, per item")
     ax.set_xlabel(reservations(result), fontsize=SMALL)
     ax.set_title(f"{marked_verdict(result).capitalize()}, {counted(result.items, 'item')}", fontsize=FONT_SIZE)
     _draw_difference(ax.inset_axes((0.76, 0, 0.24, 1)), result)
+    if own:
+        kinds = zip(result.flips, ("better", "worse", "the same"), (BLUE, ORANGE, GREY), strict=True)
+        lines = [Line2D([], [], color=colour, label=f"{counted(n, 'item')} {word}") for n, word, colour in kinds]
+        draw_key(ax, [result], [*lines, mean])
     return ax
 
 
@@ -70,7 +77,7 @@ def _draw_counts(ax: Axes, pairs: np.ndarray) -> None:
     for place, side, offset in ((0, "right", -5), (1, "left", 5)):
         for level, count in zip(*np.unique(pairs[:, place], return_counts=True), strict=True):
             ax.annotate(
-                f"{count:,}",
+                f"n={count}" if len(pairs) < 1_000 else f"{count:,}",
                 (place, level),
                 (offset, 0),
                 textcoords="offset points",
@@ -92,8 +99,7 @@ def _draw_difference(panel: Axes, result: Comparison) -> None:
     panel.yaxis.tick_right()
     panel.yaxis.set_label_position("right")
     panel.yaxis.set_major_locator(MaxNLocator(7, steps=[1, 2, 5, 10]))
-    band = "" if result.margin is None else f", margin ±{result.margin:g}"
-    panel.set_ylabel(f"{percent(result.confidence)} intervals{band}", fontsize=FONT_SIZE)
+    panel.set_ylabel(f"Mean of {wrapped(result.candidate, 12)} − {wrapped(result.baseline, 12)}", fontsize=FONT_SIZE)
     panel.tick_params(labelsize=FONT_SIZE)
     panel.spines[["left", "top"]].set_visible(False)
     panel.spines["right"].set_visible(True)

@@ -8,7 +8,7 @@ from matplotlib.ticker import MaxNLocator
 from ..comparing.comparison import Comparison
 from ..comparing.comparisons import marked_verdict
 from .canvas import BLUE, FONT_SIZE, GREEN, ORANGE, axes
-from .effects import INK, SMALL, draw_effect, draw_reference, reservations, score_label, wrapped
+from .effects import INK, SMALL, draw_effect, draw_key, draw_reference, reservations, score_label, wrapped
 
 COLOURS = {"better": BLUE, "worse": ORANGE, None: INK}
 
@@ -16,7 +16,7 @@ COLOURS = {"better": BLUE, "worse": ORANGE, None: INK}
 def draw_forest(results: Sequence[Comparison], ax: Axes | None) -> Axes:
     labels = _labels(results)
     lines = max(2, *(label.count("\n") + 1 for label in labels))
-    ax = axes(ax, height=0.8 + (0.14 * lines + 0.07) * len(results))
+    own, ax = ax is None, axes(ax, height=1 + (0.14 * lines + 0.07) * len(results))
     draw_reference(ax, None, upright=False)
     for row, result in enumerate(results):
         if result.margin is not None:  # row by row, since each metric may have its own
@@ -42,6 +42,8 @@ def draw_forest(results: Sequence[Comparison], ax: Axes | None) -> Axes:
     candidates = {result.candidate for result in results}
     only = wrapped(candidates.pop(), 18) if len(candidates) == 1 else "Candidate"
     ax.set_title(f"{only} − {wrapped(results[0].baseline, 18)}", fontsize=FONT_SIZE)
+    if own:
+        draw_key(ax, results)
     return ax
 
 

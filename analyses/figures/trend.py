@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator
 from ..comparing.comparison import Comparison
 from ..errors import InputError
 from .canvas import BLUE, BROWN, FONT_SIZE, ORANGE, PURPLE, axes, plain
-from .effects import INK, SMALL, draw_effect, draw_reference, reservations, score_label, wrapped
+from .effects import INK, SMALL, draw_effect, draw_key, draw_reference, reservations, score_label, wrapped
 
 STYLES = ((BLUE, "o"), (ORANGE, "s"), (INK, "^"), (PURPLE, "D"), (BROWN, "v"))
 CROWDED = 24  # with more intervals than this, draw them as bands
@@ -20,7 +20,7 @@ def draw_trend(results: Sequence[Comparison], ax: Axes | None) -> Axes:
     first = results[0]
     if first.slice is None or len({result.metric for result in results}) > 1:
         raise InputError("A trend needs slices of one metric. Pass by='turn' and one of metrics= to compare_many.")
-    ax = axes(ax)
+    fresh, ax = ax is None, axes(ax, height=2.6)
     values = [result.slice[1] for result in results if result.slice]
     places, step = _place(ax, list(dict.fromkeys(values)))
     candidates = list(dict.fromkeys(result.candidate for result in results))
@@ -49,6 +49,8 @@ def draw_trend(results: Sequence[Comparison], ax: Axes | None) -> Axes:
     doubts = reservations(*results)
     ax.set_xlabel(plain(first.slice[0]) + (f"\nSome slices: {doubts}" if doubts else ""))
     ax.set_ylabel(f"Difference in {score_label(first)}\nfrom {wrapped(first.baseline, 24)}")
+    if fresh:
+        draw_key(ax, results, bands=len(results) > CROWDED)
     return ax
 
 

@@ -93,7 +93,7 @@ class Design:
             found.append(
                 f"Unplanned look: the table has reached {self.reached:,} items, and the planned looks are at "
                 f"{'/'.join(map(str, self.looks))}. The level of look {self.look} was used. "
-                "To slice a run with planned looks, pass the whole table to compare_many with by=."
+                "If this is part of a larger table, analyse the whole one: compare_many can slice it."
             )
         if self.extended:
             found.append("Unplanned look: items were added after a result was seen. Confirm the verdict on new items.")

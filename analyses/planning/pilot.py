@@ -80,7 +80,7 @@ class Power:
     def __repr__(self) -> str:
         items = self.pilot_items or 100
         effect = self.detectable_effect(items)
-        shown = "can detect no difference" if effect is None else f"can detect a difference of {effect:.2g}"
+        shown = "are too few to detect any difference" if effect is None else f"can detect a difference of {effect:.2g}"
         lines = [f"{items:,} items {shown} with {percent(self.power)} power (spread {self.spread:.2g})."]
         return "\n".join(lines + [f"Warning: {warning}" for warning in self.warnings])
 

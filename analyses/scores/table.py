@@ -17,6 +17,9 @@ WITHIN_ITEM = ("case", "turn", "sample", "rollout")
 ANNOTATIONS = ("unit", "higher_is_better", "caveat", "planned_looks", "unplanned_looks")
 COLUMNS = ("condition", "item", *WITHIN_ITEM, "metric", "score", "status", *ANNOTATIONS)
 UNFINISHED = ("pending", "cancelled")
+PASSED = ("pass", "passed")
+FAILED = ("fail", "failed", "failure")  # in other tools, a wrong answer as often as a failed request
+OK = ("ok", "success", "succeeded", "completed", "done", *PASSED)
 LARGEST_SCORE = 1e100  # sums of squares and cubes must stay finite
 
 
@@ -70,7 +73,23 @@ def checked(scores: pd.DataFrame, keep: Sequence[str] = ()) -> pd.DataFrame:
             raise InputError(
                 f"Row {frame.index[int(empty.argmax())]} of the scores has no {column}. Fill it in or drop it."
             )
-    return frame
+    return _with_known_statuses(frame) if "status" in frame else frame
+
+
+def _with_known_statuses(frame: pd.DataFrame) -> pd.DataFrame:
+    """Put the status column in our words. Wrong answers taken for failed requests would leave only the right ones."""
+    codes, values = factorize(frame["status"])
+    words = [str(value).strip().lower() or "ok" for value in values.astype(object).fillna("")]
+    graded = not set(words).isdisjoint(PASSED)
+    kinds = pd.CategoricalIndex(["ok" if word in OK or (graded and word in FAILED) else word for word in words])
+    doubtful = frame.loc[kinds.isin(FAILED)[codes]]
+    if (scored := ~np.isnan(_numbers(doubtful))).any():
+        row = int(scored.argmax())
+        raise InputError(
+            f"The status {listing([doubtful['status'].iloc[row]])} has a score ({where(doubtful, row)}). If it means a "
+            "wrong answer, drop or rename the status column. If the request failed, leave the score empty."
+        )
+    return frame.assign(status=kinds.take(codes))
 
 
 def subset(frame: pd.DataFrame, mask: Mask) -> pd.DataFrame:
@@ -117,7 +136,7 @@ def outcomes(frame: pd.DataFrame) -> tuple[Floats, pd.CategoricalIndex]:
     kinds, codes = ["ok"], np.zeros(len(frame), dtype=np.intp)
     if "status" in frame:
         codes, values = factorize(frame["status"])
-        kinds = [str(value).strip().lower() or "ok" for value in values.astype(object).fillna("")]
+        kinds = values.tolist()
     ok = np.array([kind == "ok" for kind in kinds])[codes]
     codes = np.where(ok & np.isnan(score), len(kinds), codes)
     return np.where(ok, score, np.nan), pd.CategoricalIndex([*kinds, "missing"]).take(codes)
@@ -125,6 +144,8 @@ def outcomes(frame: pd.DataFrame) -> tuple[Floats, pd.CategoricalIndex]:
 
 def _numbers(frame: pd.DataFrame) -> Floats:
     column = frame["score"]
+    if column.dtype.kind in "mM":
+        raise InputError("The scores are times, not numbers. Convert durations with .dt.total_seconds().")
     try:
         score = column.to_numpy(dtype=float, na_value=np.nan)
         bad = np.abs(score) > LARGEST_SCORE

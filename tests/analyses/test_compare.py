@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from diptych.analyses import compare, interaction
+from diptych.analyses import compare, compare_many, interaction
 from diptych.analyses.inference.detection import sign_flip_test
 
 
@@ -65,8 +65,8 @@ def test_guard_is_a_t_interval_with_one_more_item(graded):
 @pytest.mark.parametrize(
     ("counts", "verdict", "words", "non_inferior"),
     [
-        ((0, 30, 70), "different", "is worse than", False),
-        ((30, 0, 70), "different", "is better than", True),
+        ((0, 30, 70), "different", "is lower (worse) than", False),
+        ((30, 0, 70), "different", "is higher (better) than", True),
         ((0, 6, 400), "negligible", "but by less than the margin", True),
         ((2, 2, 400), "equivalent", "to within the margin", True),
         ((3, 4, 23), "inconclusive", "more items", False),
@@ -84,7 +84,21 @@ def test_change_detected_while_the_interval_holds_zero(table):
     result = compare(table(a=[0.5] * 20, b=[0.48] * 20), "a", "b")
     assert (result.verdict, result.direction) == ("different", "worse")
     assert result.low < 0 < result.high
-    assert "includes 0 because" in result.summary
+    assert "a gap on average is not shown" in result.summary
+
+
+def test_a_lean_is_not_reported_as_a_better_mean(table):
+    # Nine items in ten gain 0.1 and the tenth loses 0.9, so the true mean is 0. Twenty items often miss the losers.
+    claimed = detected = 0.0
+    for losers in range(21):
+        scores = table(a=[0.9] * 20, b=[0] * losers + [1] * (20 - losers))
+        result, chance = compare(scores, "a", "b", resamples=100), stats.binom.pmf(losers, 20, 0.1)
+        detected += chance * result.detected
+        claimed += chance * ("on average, " in result.summary)
+        if not losers:
+            assert '"b" leans higher (better)' in result.summary
+            assert "different (leans better)" in compare_many(scores, "a").to_markdown()
+    assert claimed < 0.025 < 0.1 < detected
 
 
 def test_lower_can_be_better(flipped):
@@ -152,6 +166,7 @@ def test_unit_means_no_assumed_range_and_gives_a_ratio(table):
     result = compare(scores, "a", "b", margin=0.9)
     assert (result.bounds, result.verdict, result.direction) == (None, "different", "worse")
     assert "+0.250 s" in result.summary
+    assert "higher (worse)" in result.summary
     assert result.ratio.value == pytest.approx(2)
     assert 1.9 < result.ratio.low < 2 <= result.ratio.high
     assert compare(scores, "b", "a").ratio.high == pytest.approx(1 / result.ratio.low)

@@ -86,6 +86,12 @@ def test_names_stay_text(graded):
     assert latex.isascii()
 
 
+def test_latex_keeps_flags_and_symbols_as_written(graded):
+    latex = compare_many(graded.replace({"b": "--eager τ≥1 !` 'x'"}), "a").to_latex()
+    assert r"-{}-eager $\tau$$\geq$1 !\`{} `x' & 50" in latex
+    assert latex.count("{") == latex.count("}")
+
+
 def test_tables_mark_reservations(graded):
     scores = graded.assign(status=np.where(graded.index % 7 == 0, "pending", "ok"), unplanned_looks=1)
     text = compare_many(scores, "a", margin=0.1).to_markdown()

@@ -125,7 +125,7 @@ def test_change_beyond_the_floor(changed):
     assert found.loc["identical", ["value", "floor"]].tolist() == pytest.approx([4 / 24, 23 / 24])
     assert found.loc["first_difference", ["value", "floor"]].tolist() == pytest.approx([(30 + 4 * 5) / 24, 119 / 24])
     assert found["exceeds_floor"].all()
-    assert "Change is not harm" in result.summary
+    assert "To see whether the replies got worse" in result.summary
 
 
 def test_less_change_than_the_floor_does_not_exceed_it(changed):
@@ -215,3 +215,9 @@ def test_plot_shows_the_values_and_the_floor(changed):
 def test_unusable_replies_are_refused(changed, spoil, options, message):
     with pytest.raises(InputError, match=message):
         measure(spoil(changed), **options)
+
+
+def test_the_summary_owns_up_to_failures_whatever_success_is_called():
+    replies = pd.DataFrame({"condition": ["a"] * 10 + ["b"] * 10, "item": [*range(10)] * 2, "content": "Yes."})
+    replies["status"] = ["Success"] * 15 + ["timeout"] * 5
+    assert "5 failed or unfinished under 'b'" in divergence(replies, baseline="a", candidate="b").summary

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from xml.etree import ElementTree
 
 import matplotlib as mpl
 import numpy as np
@@ -36,15 +37,40 @@ def test_figures_draw_on_the_callers_axes(graded, kind):
     assert FIGURES[kind](graded.replace({"b": AWKWARD}), used) is used
     assert used.has_data()
     assert not other.has_data()
+    assert not figure.legends
     assert pyplot.get_fignums() == [figure.number]
 
 
 def test_estimation_plot_shows_the_counts_and_both_intervals(flipped):
     result = compare(flipped(3, 11, 36), "a", "b")
     ax = result.plot()
-    assert [text.get_text() for text in ax.texts] == ["3", "47", "11", "39"]
+    assert [text.get_text() for text in ax.texts] == ["n=3", "n=47", "n=11", "n=39"]
     drawn = [tuple(line.get_ydata()) for line in ax.child_axes[0].lines]
     assert {(result.low, result.high), result.bootstrap} <= set(drawn)
+
+
+def test_two_long_names_do_not_collide(table):
+    names = ["meta-llama/Llama-3.1-70B-BF16", "meta-llama/Llama-3.1-70B-AWQ-INT4"]
+    ax = compare(table(**dict.fromkeys(names, (0.1, 0.5, 1))), *names, margin=0.05).plot()
+    ax.figure.draw_without_rendering()
+    left, right = (label.get_window_extent() for label in ax.get_xticklabels())
+    assert left.x1 < right.x0
+
+
+def test_figures_explain_their_marks(flipped):
+    def key(ax):
+        return [text.get_text() for text in ax.figure.legends[0].get_texts()]
+
+    scores, intervals = flipped(3, 11, 36).assign(turn=1), ["95% interval", "item bootstrap", "margin ±0.1"]
+    items = ["3 items better", "11 items worse", "36 items the same", "means: 0.940 and 0.780"]
+    assert key(compare(scores, "a", "b", margin=0.1).plot()) == items + intervals
+    sliced = compare_many(scores, "a", by="turn", margin=0.1)
+    assert key(sliced.plot()) == key(sliced.plot_trend()) == intervals
+
+
+def test_control_characters_do_not_break_a_saved_figure(graded, tmp_path):
+    ax = compare(graded.assign(metric="f1\x00\x1b"), "a", "b").plot()
+    assert ElementTree.parse(save_figure(ax, tmp_path / "plot.svg")).getroot().tag.endswith("svg")
 
 
 def test_estimation_plot_stays_small_at_thousands_of_items(table):

@@ -78,3 +78,9 @@ def test_a_hypothesis_is_a_value():
 def test_bad_hypotheses(fields, message):
     with pytest.raises(InputError, match=message):
         Hypothesis.from_dict({"claim": "Claim", "baseline": "a", "candidate": "b"} | fields)
+
+
+def test_a_change_far_larger_than_the_gap_does_not_explain_it(table):
+    scores = table(a=[0.1] * 200, b=[0.9] * 200)
+    outcomes = [Hypothesis("It is the salt.", "a", "b", explains=gap).test(scores).outcome for gap in (0.1, 0.7, 0.9)]
+    assert outcomes == ["undecided", "supported", "falsified"]

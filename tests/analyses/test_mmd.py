@@ -58,7 +58,7 @@ def test_shared_seeds_do_not_hide_a_change():
     draws = np.random.default_rng(0).random((20, 5, 8))
     result = run(table(a=written(draws), b=written(draws, 0.62)))
     assert result.p_value < 0.01
-    assert "change, not harm" in result.summary
+    assert "does not say whether they got worse" in result.summary
 
 
 def test_identical_arms_are_not_called_the_same():

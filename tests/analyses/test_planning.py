@@ -115,3 +115,7 @@ def test_bad_plans():
     with pytest.raises(InputError, match="other than 0"):
         power_analysis(spread=2).items_to_detect(0)
     assert power_analysis(spread=0.01).detectable_effect(5) is None
+
+
+def test_a_tiny_pilot_is_called_too_small(table):
+    assert "2 items are too few" in repr(power_analysis(compare(table(a=[1, 1], b=[0, 1]), "a", "b")))

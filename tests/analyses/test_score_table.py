@@ -61,6 +61,17 @@ def test_a_failure_is_never_a_score(flipped):
     assert compare(scores.drop(columns="status"), "a", "b").failures["b"] == {"missing": 10}
 
 
+@pytest.mark.parametrize(("right", "wrong"), [("Success", "success"), ("completed", "done"), ("PASS", "FAIL")])
+def test_other_tools_status_words(flipped, right, wrong):
+    ours = fail(flipped(2, 9, 20), "b", [30])
+    theirs = ours.assign(status=ours["score"].map({1: right, 0: wrong}).fillna("timeout"))
+    assert compare(theirs, "a", "b").to_dict() == compare(ours, "a", "b").to_dict()
+
+
+def test_a_failed_request_with_no_score_is_missing(flipped):
+    assert compare(fail(flipped(2, 9, 20), "b", [30], "failed"), "a", "b").failures["b"] == {"failed": 1}
+
+
 def test_unscorable_in_one_arm_and_failed_in_the_other_is_not_missing(flipped):
     result = compare(fail(fail(flipped(0, 0, 20), "a", [0], "unscorable"), "b", [0]), "a", "b", failures="refuse")
     assert (result.items, result.unscorable, result.missing, result.warnings) == (19, 1, 0, ())
@@ -142,7 +153,9 @@ def test_numbers_as_names_and_arguments(table):
         (lambda s: s.assign(item=[[1]] * len(s)), "lists or dicts"),
         (lambda s: s.assign(score="good"), "'good'.*not a finite number"),
         (lambda s: s.assign(score=math.inf), "'inf'.*not a finite number"),
-        (lambda s: s.assign(status="success"), "150 success.*'ok'"),
+        (lambda s: s.assign(status="fine"), "150 fine.*'ok'"),
+        (lambda s: s.assign(status=np.where(s["score"] > 0.5, "ok", "Fail")), "'Fail' has a score.*wrong answer"),
+        (lambda s: s.assign(score=pd.to_timedelta(s["score"], unit="s")), "total_seconds"),
         (lambda s: s.assign(status="unscorable"), "Unscorable"),
         (lambda s: s.assign(metric=s["turn"]), "several metrics"),
         (lambda s: s.assign(higher_is_better="up"), "True or False"),
