@@ -2,21 +2,23 @@
 
 import math
 from collections.abc import Iterator
+from itertools import dropwhile
 
 import pandas as pd
 
 from ..checks.finding import Finding
 from ..checks.prompts import prompt_checks
 from ..checks.salts import salt_checks
-from ..conversations.conversation import Conversation, Reference
+from ..conversations.conversation import Conversation, Message, Reference
 from ..conversations.dataset import Conversations
+from ..conversations.requests import is_live
 from ..conversations.stored import conversation_of
 from ..endpoints.reply import Reply
 from ..scorers.commands import CommandOverlap
 from ..scorers.intents import IntentMatch
-from ..store.reader import UNFINISHED, Snapshot, read_snapshot, replies_in
+from ..store.reader import KEY, UNFINISHED, Snapshot, read_snapshot, replies_in
 from .run import Run
-from .scoring import References
+from .scoring import Prompts, References
 
 
 class ReplayRun(Run):
@@ -46,6 +48,22 @@ class ReplayRun(Run):
         conversations = _conversations(snapshot)
         return lambda case, turn: conversations[case].reference(conversations[case].turns[turn - 1])
 
+    def _prompts(self, snapshot: Snapshot) -> Prompts:
+        conversations, rows = _conversations(snapshot), snapshot.rows
+        replies = dict(zip(rows[KEY].itertuples(index=False, name=None), replies_in(rows), strict=True))
+
+        def prompt(condition: str, case: str, turn: int, sample: int) -> list[Message]:
+            conversation = conversations[case]
+            if not is_live(conversation, snapshot.arms[condition].settings.get("history")):
+                return conversation.messages[: conversation.turns[turn - 1].end]
+            return _live_history(conversation, [replies[condition, case, each, sample] for each in range(1, turn)])
+
+        return prompt
+
+    def _answers_itself(self, snapshot: Snapshot, condition: str, case: str) -> bool:
+        conversation = conversation_of(snapshot.cases[case])
+        return len(conversation.turns) == 1 or is_live(conversation, snapshot.arms[condition].settings.get("history"))
+
     def _findings(self, snapshot: Snapshot) -> Iterator[Finding]:
         conversations = _conversations(snapshot)
         yield from salt_checks(snapshot, conversations)
@@ -55,6 +73,16 @@ class ReplayRun(Run):
 
 def _conversations(snapshot: Snapshot) -> dict[str, Conversation]:
     return {name: conversation_of(case) for name, case in snapshot.cases.items()}
+
+
+def _live_history(conversation: Conversation, earlier: list[Reply]) -> list[Message]:
+    """Return the messages up to the turn after the `earlier` replies, which stand in for the recorded ones."""
+    recorded, turns = conversation.messages, conversation.turns
+    messages = recorded[: turns[0].end]
+    for reply, turn, following in zip(earlier, turns, turns[1:], strict=False):
+        messages.append({"role": "assistant", "content": reply.content, "reasoning_content": reply.reasoning})
+        messages += dropwhile(lambda message: message["role"] == "assistant", recorded[turn.end : following.end])
+    return messages
 
 
 def _inline_score(reply: Reply, reference: Reference | None) -> float:

@@ -132,6 +132,10 @@ class Run:
         """What each reply answered, for a judge to read. Nothing in it, such as a salt, may give the arm away."""
         raise NotImplementedError
 
+    def _answers_itself(self, snapshot: Snapshot, condition: str, case: str) -> bool:
+        """Whether a case's last prompt holds the arm's own earlier replies, and so the whole of what it did."""
+        return True
+
     def _own_scorers(self) -> Sequence[Any]:
         raise InputError("This run has no score of its own. Pass a scorer, as in run.score(toolkit.Contains()).")
 
@@ -170,14 +174,16 @@ class Run:
         for trait in ("unit", "higher_is_better"):
             if values := {name: each[trait] for name, each in traits.items() if trait in each}:
                 table[trait] = table["metric"].map(values)
-        looks = snapshot.meta.get("early_stop", {}).get("looks", [])
-        if looks:
-            table["planned_looks"] = "/".join(map(str, looks))
-        if unplanned := results.unplanned_looks(self.path):
-            table["unplanned_looks"] = unplanned
+        table = table.assign(**self._looks(snapshot))
         if caveats := self._caveats(snapshot, traits):
             table["caveat"] = [caveats.get(key) for key in zip(table["condition"], table["metric"], strict=True)]
         return table
+
+    def _looks(self, snapshot: Snapshot) -> dict[str, Any]:
+        """Return the columns that tell `analyses.compare` how often the results were looked at."""
+        planned = "/".join(map(str, snapshot.meta.get("early_stop", {}).get("looks", [])))
+        columns = {"planned_looks": planned, "unplanned_looks": results.unplanned_looks(self.path)}
+        return {name: value for name, value in columns.items() if value}
 
     def _caveats(self, snapshot: Snapshot, traits: dict[str, dict[str, Any]]) -> dict[tuple[str, str], str]:
         """Return the warnings that must travel with each arm's scores, so that no verdict is shown without them."""
@@ -191,7 +197,8 @@ class Run:
                 f"run.checks() warns about {arm!r}: {', '.join(dict.fromkeys(warned[arm]))}." if arm in warned else None
             )
             for metric, described in traits.items():
-                if text := " ".join(filter(None, [checks, described.get("load_sensitive") and sharing.get(arm)])):
+                notes = [checks, described.get("load_sensitive") and sharing.get(arm), described.get("caveat")]
+                if text := " ".join(filter(None, notes)):
                     caveats[arm, metric] = text
         return caveats
 

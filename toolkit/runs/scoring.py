@@ -15,7 +15,7 @@ import pandas as pd
 from ..errors import InputError
 from ..store.reader import KEY, replies_in
 
-TRAITS = ("unit", "higher_is_better", "load_sensitive")
+TRAITS = ("unit", "higher_is_better", "load_sensitive", "caveat")
 References = Callable[[str, int], Any]  # from a case and turn to what it is scored against, or None
 Prompts = Callable[[str, str, int, int], list[dict[str, Any]]]  # from condition, case, turn and sample to messages
 

@@ -35,7 +35,7 @@ class RunScorer(Protocol):
     """A scorer that takes a whole run at once, because it sends requests, runs programs or gives several metrics.
 
     It returns `condition, case, turn, sample, metric, score, status` for the run's successful replies, and may add the
-    columns `unit` and `higher_is_better`.
+    columns `unit`, `higher_is_better` and `caveat`, each with one value for a metric.
     """
 
     def _score_run(self, run: "Run", /) -> "pd.DataFrame": ...

@@ -11,7 +11,7 @@ from .writer import Writer
 
 
 def copy_arms(path: Path, contents: Contents, names: Mapping[str, str], writer: Writer) -> None:
-    """Copy a store's launches, arms, replies and looks. `names` gives each arm's new name."""
+    """Copy a store's launches, arms, replies, judges' calls and looks. `names` gives each arm's new name."""
     target = writer.connection
     (offset,) = target.execute("SELECT coalesce(max(id), 0) FROM launches").fetchone()
     for key, value in contents.meta.items():
@@ -24,7 +24,7 @@ def copy_arms(path: Path, contents: Contents, names: Mapping[str, str], writer: 
         row = (names[name], json.dumps(arm.settings), arm.model, names.get(arm.repeat_of or ""))
         target.execute("INSERT INTO conditions VALUES (?, ?, ?, ?)", row)
     with opened(path) as source:
-        for table in ("jobs", "replies", "artifacts"):
+        for table in ("jobs", "replies", "artifacts", "judge_calls"):
             for row in source.execute(f"SELECT * FROM {table}"):
                 if row["condition"] in names:
                     cells = dict(row) | {"condition": names[row["condition"]]}

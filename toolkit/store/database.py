@@ -1,8 +1,9 @@
 """Opening a store: its format, its version, and who may write to it."""
 
+import logging
 import sqlite3
-from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
 
 import filelock
@@ -50,6 +51,12 @@ MIGRATIONS = (
     ) WITHOUT ROWID;
     CREATE TABLE looks (items INTEGER PRIMARY KEY, at REAL NOT NULL);
     CREATE TABLE claims (hypothesis TEXT PRIMARY KEY, at REAL NOT NULL, before_data INTEGER NOT NULL);
+    CREATE TABLE judge_calls (
+        condition TEXT NOT NULL, case_id TEXT NOT NULL, sample INTEGER NOT NULL, turn INTEGER NOT NULL,
+        request TEXT NOT NULL, reply TEXT NOT NULL, PRIMARY KEY (condition, case_id, sample, turn, request)
+    );
+    CREATE TABLE judgings (name TEXT PRIMARY KEY, record TEXT NOT NULL);
+    CREATE TABLE rollouts (judging TEXT NOT NULL REFERENCES judgings, unit INTEGER NOT NULL, record TEXT NOT NULL);
     """,
 )
 
@@ -76,15 +83,26 @@ def edited(path: Path) -> Iterator[sqlite3.Connection]:
             yield connection
 
 
-@contextmanager
-def owned(path: Path) -> Iterator[sqlite3.Connection]:
+def owned(path: Path) -> AbstractContextManager[sqlite3.Connection]:
     """Open or create a store as the only process that may add replies to it."""
+    return _held(path, _locked)
+
+
+def judged(path: Path) -> AbstractContextManager[sqlite3.Connection]:
+    """Open or create a store as the only judge of it. This waits for another judge, and never for a live run."""
+    return _held(path, _queued)
+
+
+@contextmanager
+def _held(
+    path: Path, lock: Callable[[sqlite3.Connection, Path], AbstractContextManager[None]]
+) -> Iterator[sqlite3.Connection]:
     with _explained(path):
         if path.is_dir():
             raise StoreError(f"{path} is a folder. Name a file, such as {path / 'run.db'}.")
         path.parent.mkdir(parents=True, exist_ok=True)
         connection = _connect(path)
-    with closing(connection), _locked(connection, path), _explained_sql(path):
+    with closing(connection), lock(connection, path), _explained_sql(path):
         _migrate(connection, path)
         if _can_use_wal(path):
             connection.execute("PRAGMA journal_mode = WAL")
@@ -153,6 +171,26 @@ def _locked(connection: sqlite3.Connection, path: Path) -> Iterator[None]:
             row = connection.execute(query).fetchone() if version else None
             owner = row[0] if row else "another call"
             raise StoreError(f"{path} is being written by {owner}. Wait for it, or read it with open_run.") from None
+    with _released(lock):
+        yield
+
+
+@contextmanager
+def _queued(connection: sqlite3.Connection, path: Path) -> Iterator[None]:
+    lock = filelock.FileLock(path.with_name(path.name + "-judge.lock"))
+    with _explained(path):
+        _version(connection, path)
+        try:
+            lock.acquire(timeout=1)
+        except filelock.Timeout:
+            logging.getLogger(__name__).warning("Waiting for another judge to finish with %s.", path.name)
+            lock.acquire()
+    with _released(lock):
+        yield
+
+
+@contextmanager
+def _released(lock: filelock.BaseFileLock) -> Iterator[None]:
     try:
         yield
     finally:

@@ -1,0 +1,1 @@
+"""Asking a judge: transcripts in, rollouts and verdicts out."""

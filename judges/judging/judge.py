@@ -1,0 +1,230 @@
+"""A judge: a rubric, a model, and a way of asking."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, asdict, dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from ...toolkit.arguments import choice, whole
+from ...toolkit.conversations.load import load_conversations
+from ...toolkit.endpoints.condition import Condition
+from ...toolkit.endpoints.endpoint import Endpoint
+from ...toolkit.errors import InputError
+from ...toolkit.files.values import shown
+from ...toolkit.runs.opening import open_run
+from ...toolkit.runs.run import Run
+from ...toolkit.store.database import is_store, judged
+from ...toolkit.store.judging import begin_judging
+from ...toolkit.store.reader import read_snapshot
+from ...toolkit.store.writer import store_path
+from ..rubrics.rubric import Rubric
+from ..statistics.distributions import MAX_VOTE
+from ..statistics.pairwise import Preference, check_pairing, preference
+from .judgements import Judgements
+from .rollouts import Asking
+from .sending import Sender
+from .strategies import STRATEGIES, Strategy
+from .transcripts import render
+from .units import Unit, pair_units, run_units, transcript_units
+
+MAX_CHARACTERS = 200_000
+LEAST_CHARACTERS = 1000
+CHARACTERS_PER_TOKEN = 2.5  # on the low side for English and code
+
+
+@dataclass(frozen=True, repr=False)
+class Judge:
+    """A scorer that asks a model. Pass it to `run.score`, or call `evaluate` for the votes behind the scores.
+
+    Args:
+        rollouts: How many answers vote: 5 unless told, and 1 for "single" and "logprobs".
+        strategy: "single", "majority", "reflection", or "logprobs" to read the probabilities in one call.
+        name: Begins the metrics' names, and names the judging in the store. By default the rubric's.
+        scope: Judge each "turn" in its context, or each whole "conversation". By default a run's turns, and a
+            file's conversations. An episode is always judged whole.
+        stop_early: Stop a majority vote once the remaining rollouts cannot change it.
+        subsets, subset_size, reflections: In reflection, how many random subsets of the first answers are shown,
+            how many answers each holds, and how many reflections each gets. By default one of all, `rollouts` times.
+        multi_turn: Let the judge work in steps, for up to `max_turns` turns of `max_steps` calls of `step_finished`.
+        attempts: Tries at a readable verdict, for each rollout and model.
+        structured: Send the schema as the response format. By default it is sent, and left out if it is refused.
+        fallbacks: Endpoints to ask in turn for a rollout that failed.
+        max_characters: Longer transcripts are shortened. By default what fits a known context, or else 200,000.
+        show_reasoning: Let the judge read the judged model's reasoning.
+        temperature, max_tokens, extra: As in `Condition`.
+        seed: Every request's own seed is made from it. Another one gives fresh rollouts.
+    """
+
+    rubric: Rubric
+    endpoint: Endpoint
+    _: KW_ONLY
+    rollouts: int | None = None
+    strategy: str = "majority"
+    name: str | None = None
+    scope: str | None = None
+    stop_early: bool = False
+    subsets: int | None = None
+    subset_size: int | None = None
+    reflections: int | None = None
+    multi_turn: bool = False
+    max_turns: int = 10
+    max_steps: int = 5
+    attempts: int = 3
+    structured: bool | None = None
+    fallbacks: Sequence[Endpoint] = ()
+    max_characters: int | None = None
+    show_reasoning: bool = False
+    temperature: float | None = 1.0
+    max_tokens: int | None = None
+    extra: Mapping[str, Any] | None = field(default=None, hash=False)
+    seed: int = 0
+    progress: bool = True
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.rubric, Rubric):
+            raise InputError(f"A judge needs a Rubric(text) or load_rubric(name), not {shown(self.rubric)}.")
+        choice("strategy", self.strategy, STRATEGIES)
+        choice("scope", self.scope, (None, "turn", "conversation"))
+        fallbacks = self.fallbacks if isinstance(self.fallbacks, list | tuple) else [self.fallbacks]
+        if not all(isinstance(each, Endpoint) for each in (self.endpoint, *fallbacks)):
+            raise InputError("A judge's endpoint and each of its fallbacks must be an Endpoint(url, model=...).")
+        settled = {"name": self.rubric._name if self.name is None else self.name, "fallbacks": tuple(fallbacks)}
+        if not isinstance(settled["name"], str) or not settled["name"].strip():
+            raise InputError(f"name= needs some text, not {shown(self.name)}.")
+        for name in ("rollouts", "subsets", "subset_size", "reflections"):
+            if (value := getattr(self, name)) is not None:
+                settled[name] = whole(name, value, 1, MAX_VOTE)
+        for name, least in (("max_turns", 1), ("max_steps", 1), ("attempts", 1), ("seed", 0)):
+            settled[name] = whole(name, getattr(self, name), least)
+        if self.max_characters is not None:
+            whole("max_characters", self.max_characters, LEAST_CHARACTERS)
+        for name, value in settled.items():
+            object.__setattr__(self, name, value)
+        self._models()
+        self._refuse_contradictions()
+
+    def evaluate(self, source: Run | Any, *, store: str | os.PathLike[str] | None = None) -> Judgements:
+        """Judge a run, or transcripts in anything that `load_conversations` takes. Calling it again resumes.
+
+        A run's judgements go into its own store. Transcripts' go into `store`, or else a new file in the cache.
+        """
+        if isinstance(source, str | os.PathLike) and is_store(Path(source).expanduser()):
+            source = open_run(source)
+        if isinstance(source, Run):
+            if store is not None:
+                raise InputError("A run's judgements go into its own store. Leave store= out.")
+            return self._judge(source.path, list(run_units(source, self._whole(source))), self._whole(source))
+        entire = self.scope != "turn"
+        units = list(transcript_units(load_conversations(source), entire))
+        return self._judge(store_path(store), units, entire)
+
+    def prefer(self, run: Run, baseline: str, candidate: str, *, margin: float | None = None) -> Preference:
+        """Show the judge two arms' replies in both orders, and return the candidate's win rate.
+
+        The rubric needs a field whose choices are "A", "B" and perhaps "tie". `margin` is the distance from a win
+        rate of 0.5 that doesn't matter.
+        """
+        if not isinstance(run, Run):
+            raise InputError(f"prefer needs a run, not {shown(run)}. Open a store with open_run.")
+        if (decisive := self._pairwise_field()) is None:
+            raise InputError("This rubric has no choice of 'A' and 'B'. Try load_rubric('pairwise_preference').")
+        check_pairing(baseline, candidate, margin)
+        units = list(run_units(run, self._whole(run), [baseline, candidate]))
+        pairs = list(pair_units(units, baseline, candidate))
+        judgements = self._judge(run.path, pairs, self._whole(run), (baseline, candidate))
+        run._note_look()
+        snapshot = read_snapshot(run.path)
+        checks = [text for (arm, _), text in run._caveats(snapshot, {"": {}}).items() if arm in (baseline, candidate)]
+        caveat = " ".join([*checks, *judgements.warnings])
+        table = judgements.labels(decisive).assign(**run._looks(snapshot), caveat=caveat)
+        return replace(preference(table, baseline, candidate, margin=margin), judgements=judgements)
+
+    def __repr__(self) -> str:
+        return f"Judge({self.name!r}, {self.endpoint.model!r}, {self.strategy}, rollouts={self._strategy().rollouts})"
+
+    def _score_run(self, run: Run, /) -> pd.DataFrame:
+        if not self.rubric._metrics:
+            raise InputError("This rubric has no boolean, choice or number to score. Add one, or use judge.evaluate.")
+        return self.evaluate(run)._scored()
+
+    def _judge(self, path: Path, units: list[Unit], entire: bool, pair: tuple[str, str] | None = None) -> Judgements:
+        rubric, strategy = self.rubric, self._strategy()
+        if pair is None and self._pairwise_field():
+            raise InputError("A choice of 'A' and 'B' compares two replies. Call judge.prefer, or rename the choices.")
+        if rubric.reference == "hidden":
+            units = [replace(unit, reference=None) for unit in units]
+        elif rubric.reference == "required":
+            if not any(unit.reference for unit in units) and any(unit.status == "ok" for unit in units):
+                raise InputError("This rubric requires a reference, and no reply here has one. Choose another rubric.")
+            units = [replace(u, status="unscorable") if u.status == "ok" and not u.reference else u for u in units]
+        name = f"{self.name}: {pair[1]} against {pair[0]}" if pair else str(self.name)
+        cite = any(each.cited for each in rubric._fields.values())
+        rendered = partial(render, whole=entire, limit=self._limit(), reasoning=self.show_reasoning, cite=cite)
+        limits = (self.max_turns, self.max_steps) if self.multi_turn else None
+        asking = Asking(rubric, self.attempts, self.structured, limits, self.strategy == "logprobs")
+        record = {"rubric": rubric.to_dict(), "strategy": asdict(strategy), "pair": pair, "seed": self.seed}
+        record |= {"models": [each.to_dict() for each in self._models()], "units": [unit.record() for unit in units]}
+        with judged(path) as connection:
+            begin_judging(connection, name, record)
+            Sender(connection, name, units, rendered, asking, self._models(), self.seed).finish(strategy, self.progress)
+            return Judgements(path, name)
+
+    def _whole(self, run: Run) -> bool:
+        return self.scope == "conversation" or run.workload == "play"
+
+    def _pairwise_field(self) -> str | None:
+        fields = self.rubric._fields.values()
+        return next((each.name for each in fields if set(each.choices) - {"tie"} == {"A", "B"}), None)
+
+    def _strategy(self) -> Strategy:
+        rollouts = self.rollouts or (1 if self.strategy in ("single", "logprobs") else 5)
+        size = self.subset_size or rollouts
+        return Strategy(self.strategy, rollouts, self.stop_early, self.subsets or 1, size, self.reflections or size)
+
+    def _models(self) -> list[Condition]:
+        settings = {"temperature": self.temperature, "max_tokens": self.max_tokens, "extra": self.extra}
+        logprobs = 20 if self.strategy == "logprobs" else None
+        return [Condition("judge", each, logprobs=logprobs, **settings) for each in (self.endpoint, *self.fallbacks)]
+
+    def _limit(self) -> int:
+        """Some servers cut a long prompt without a word, so a known context is never overfilled."""
+        if self.max_characters or not (context := self.endpoint.facts.get("context_length")):
+            return self.max_characters or MAX_CHARACTERS
+        answers = 1 + self._strategy().subset_size * (self.strategy == "reflection") + self.max_steps * self.multi_turn
+        tokens = context - min(answers * (self.max_tokens or context // 8), context // 2)
+        return max(int(tokens * CHARACTERS_PER_TOKEN) - len(self.rubric._prompt("")), LEAST_CHARACTERS)
+
+    def _refuse_contradictions(self) -> None:
+        strategy, metrics = self._strategy(), self.rubric._metrics
+        contradictions = {
+            f"strategy={self.strategy!r} makes one rollout. Leave rollouts= out, or use 'majority'.": (
+                self.strategy in ("single", "logprobs") and strategy.rollouts > 1
+            ),
+            "At temperature 0 the rollouts are copies, which would pass for certainty. Use strategy='single'.": (
+                self.temperature == 0 and strategy.rollouts > 1
+            ),
+            "A seed in extra= would make the rollouts copies. Use the judge's seed=.": (
+                (self.extra or {}).get("seed") is not None
+            ),
+            "stop_early= needs strategy='majority', and no score that is a mean.": (
+                self.stop_early and (self.strategy != "majority" or any(each.average == "mean" for each in metrics))
+            ),
+            "subsets=, subset_size= and reflections= need strategy='reflection'.": (
+                self.strategy != "reflection" and any((self.subsets, self.subset_size, self.reflections))
+            ),
+            "subset_size= cannot be more than rollouts=.": strategy.subset_size > strategy.rollouts,
+            "A response format leaves no room for tool calls. Drop structured= or multi_turn=.": (
+                self.structured and self.multi_turn
+            ),
+            "strategy='logprobs' needs single turns, and scored fields that are all booleans or enums.": (
+                self.strategy == "logprobs"
+                and (self.multi_turn or not metrics or not all(each.field.choices for each in metrics))
+            ),
+        }
+        for message, holds in contradictions.items():
+            if holds:
+                raise InputError(message)

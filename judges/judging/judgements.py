@@ -1,0 +1,258 @@
+"""What a judge said, as stored."""
+
+import math
+import os
+import random
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from ... import analyses
+from ...analyses.arguments import error_rate
+from ...analyses.comparing.markup import Details, card_html, card_text, counted
+from ...toolkit.arguments import whole
+from ...toolkit.errors import InputError
+from ...toolkit.runs.run import Run
+from ...toolkit.store.database import opened
+from ...toolkit.store.judging import read_call, read_judgings, read_rollouts
+from ..rubrics.rubric import Rubric
+from ..rubrics.schemas import Field
+from ..statistics.distributions import MAX_VOTE
+from ..statistics.labels import as_ratings
+from ..statistics.voting import TIE
+from .concerns import COPIES, are_copies, concerns
+from .outcomes import distribution_rows
+from .rollouts import Rollout
+from .strategies import Strategy, Verdict, answers_of, stages
+from .units import PLACE
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+Row = dict[str, Any]
+
+
+class Judgements:
+    """One judge's rollouts and verdicts, as they were when it was made. `Judge.evaluate` returns one.
+
+    Every table starts with `condition, item, case, turn, sample`. Pairs have `first`, the arm shown first, in place
+    of `condition`. Where a method takes a `field`, it can be left out if the rubric scores only one.
+    """
+
+    def __init__(self, path: Path, name: str) -> None:
+        self.path, self.name = path, name
+        with opened(path) as connection:
+            record, stored = read_judgings(connection)[name], read_rollouts(connection, name)
+        self.rubric, self._strategy = Rubric(**record["rubric"]), Strategy(**record["strategy"])
+        self._units: list[Row] = record["units"]
+        self._pair, self._model = record["pair"], record["models"][0]["endpoint"]["model"]
+        self._columns = ["first", *PLACE[1:]] if self._pair else PLACE
+        self._rollouts: list[list[Rollout]] = [[] for _ in self._units]
+        for unit, values in stored:
+            self._rollouts[unit].append(Rollout(**values))
+        self._rollouts = [[each for stage in stages(unit) for each in stage] for unit in self._rollouts]
+        self._verdicts = [
+            self._strategy.verdict(self.rubric, rollouts) if unit["status"] == "ok" else Verdict(unit["status"])
+            for unit, rollouts in zip(self._units, self._rollouts, strict=True)
+        ]
+        self.warnings = tuple(concerns(self._rollouts, self._verdicts))
+
+    def frame(self) -> pd.DataFrame:
+        """Return a row per judged reply: its `status`, the `verdict` on each field, and how that came about.
+
+        `output` and `citations` are those of the real rollout nearest to the verdict.
+        """
+        voted = [field for field in self.rubric._fields.values() if field.voted]
+        rows = []
+        for place, rollouts, verdict in self._each():
+            speaker = verdict.speaker(voted) or Rollout()
+            labels = {field.name: verdict.label(field) for field in voted} if verdict.voters else None
+            failed = sum(each.status != "ok" for each in rollouts)
+            rows.append(
+                place
+                | {"status": verdict.status, "verdict": labels, "output": speaker.output, "basis": verdict.basis}
+                | {"citations": list(speaker.citations), "valid": len(rollouts) - failed, "failed": failed}
+                | {"shortened": any(each.shortened for each in rollouts)}
+            )
+        return pd.DataFrame(rows)
+
+    def rollouts(self) -> pd.DataFrame:
+        """Return a row per rollout: its status, output, raw text, repairs, citations, model, attempts and tokens."""
+        rows = [place | vars(each) | {"calls": len(each.calls)} for place, unit, _ in self._each() for each in unit]
+        table = pd.DataFrame(rows, columns=[*self._columns, *vars(Rollout())])
+        return table.astype(dict.fromkeys(["subset", "prompt_tokens", "completion_tokens"], "Int64"))
+
+    def calls(self) -> pd.DataFrame:
+        """Return a row per request, retries and steps included, with the raw reply as in `run.frame()`."""
+        with opened(self.path) as connection:
+            return pd.DataFrame(
+                place | {"subset": rollout.subset, "rollout": rollout.rollout} | asdict(reply)
+                for unit, (place, rollouts, _) in zip(self._units, self._each(), strict=True)
+                for rollout in rollouts
+                for call in rollout.calls
+                if (
+                    reply := read_call(
+                        connection, (unit["condition"], unit["case"], unit["sample"], unit["turn"], call)
+                    )
+                )
+            )
+
+    def scores(self) -> pd.DataFrame:
+        """Return the score table, with the items' metadata. For a run, `run.score(judge)` adds its checks and looks."""
+        if self._pair:
+            raise InputError("A pair has a winner, not a score. Use labels(), or the result of judge.prefer.")
+        table = self._scored()
+        metadata = pd.DataFrame.from_dict({unit["case"]: unit["metadata"] for unit in self._units}, orient="index")
+        return table.join(metadata.rename(columns=lambda name: f"item_{name}" if name in table else name), on="case")
+
+    def labels(self, field: str | None = None) -> pd.DataFrame:
+        """Return each reply's verdict as its `label`, with the `confidence`: that value's share of the vote.
+
+        A tied vote is "tie", and a failure has no label. For pairs, the label is the winning arm.
+        """
+        chosen, rows = self._field(field), []
+        for place, _, verdict in self._each():
+            label, chances = verdict.label(chosen), verdict.chances(chosen)
+            confidence = chances.get(label, 0.0) if chosen.kind == "number" else max(chances.values(), default=0.0)
+            if self._pair and label in ("A", "B"):
+                label = next(arm for arm in self._pair if (arm == place["first"]) == (label == "A"))
+            status = "unscorable" if verdict.status == "ok" and label is None else verdict.status
+            rows.append(place | {"label": label, "confidence": confidence if chances else math.nan, "status": status})
+        return pd.DataFrame(rows).assign(rater=self.name)
+
+    def distribution(
+        self, field: str | None = None, *, vote: int | None = None, confidence: float = 0.95
+    ) -> pd.DataFrame:
+        """Return each reply's chance of each value, as `vote_distribution` and `reflection_distribution` give it.
+
+        `vote` is the size of the vote to predict: by default the judge's own. `method` says how a row was estimated.
+        """
+        self._refuse_stopped_votes()
+        chosen, alpha, copies = self._field(field), error_rate(confidence), are_copies(self._rollouts)
+        size = self._strategy.subset_size if vote is None else whole("vote", vote, 1, MAX_VOTE)
+        return pd.DataFrame(
+            place | row
+            for place, rollouts, verdict in self._each()
+            if rollouts and verdict.status != "pending"
+            for row in distribution_rows(rollouts, chosen, self._strategy, size, alpha, copies)
+        )
+
+    def agreement(self, *others: "Judgements | pd.DataFrame", field: str | None = None) -> "analyses.Agreement":
+        """Return how far the verdicts agree with other judges' or with tables of labels, with intervals by item.
+
+        With no others, return how far the judge's own independent rollouts agree with each other.
+        """
+        chosen = self._field(field)
+        if others:
+            tables = [each.labels(field) if isinstance(each, Judgements) else each for each in (self, *others)]
+        else:
+            self._refuse_stopped_votes()
+            if self._strategy.rollouts < 2 or are_copies(self._rollouts):
+                raise InputError(COPIES if self._strategy.rollouts > 1 else "Agreement takes rollouts= of 2 or more.")
+            rows = (
+                place | {"rater": f"rollout {number}", "label": label}
+                for place, rollouts, _ in self._each()
+                for number, label in enumerate(answers_of(stages(rollouts)[0], chosen))
+            )
+            tables = [pd.DataFrame(rows, columns=[*self._columns, "rater", "label"])]
+        return analyses.agreement(as_ratings(tables), "interval" if chosen.kind == "number" else "nominal")
+
+    def to_review(self, count: int = 10, *, field: str | None = None) -> pd.DataFrame:
+        """Return the replies most worth a look, and `why`. They are no random sample: for that, use `to_label`."""
+        table, doubts = self.labels(field).drop(columns="rater"), []
+        split = table.groupby(PLACE[1:])["label"].transform("nunique") > 1
+        for (_, rollouts, verdict), row, flipped in zip(self._each(), table.to_dict("records"), split, strict=True):
+            weights = {
+                "no verdict": 2.0 * verdict.status.startswith("judge_"),
+                "tie" if row["label"] == TIE else "split vote": 2 - 2 * row["confidence"],
+                "the order decides": 1.0 * bool(self._pair and flipped),
+                "failed rollouts": sum(each.status != "ok" for each in rollouts) / (len(rollouts) or 1),
+                "false citation": 0.5 * any(not c["found"] for each in rollouts for c in each.citations),
+                "shortened": 0.25 * any(each.shortened for each in rollouts),
+            }
+            doubts.append({why: weight for why, weight in weights.items() if weight > 0})
+        table = table.assign(doubt=[sum(each.values()) for each in doubts], why=[", ".join(each) for each in doubts])
+        table = table.assign(output=self.frame()["output"])[table["doubt"] > 0]
+        return table.nlargest(whole("count", count, 1), "doubt").reset_index(drop=True)
+
+    def to_label(self, items: int, *, seed: int = 0) -> pd.DataFrame:
+        """Return the replies of so many random items, shuffled and without verdicts. More items extend the sample."""
+        judged = [place for place, rollouts, _ in self._each() if rollouts]
+        names = sorted({place["item"] for place in judged}, key=lambda item: random.Random(f"{seed}/{item}").random())
+        table = pd.DataFrame(judged, columns=self._columns).drop(columns="first", errors="ignore").drop_duplicates()
+        table = table[table["item"].isin(names[: whole("items", items, 1)])]
+        return table.sample(frac=1, random_state=whole("seed", seed, 0, 2**32 - 1)).reset_index(drop=True)
+
+    def plot(
+        self, field: str | None = None, *, value: Any = None, vote: int | None = None, ax: "Axes | None" = None
+    ) -> "Axes":
+        """Draw each reply's chance of one `value`, by default the first choice; or, for one reply, of every value."""
+        from ...analyses.figures.judging import draw_distribution
+
+        table, chosen = self.distribution(field, vote=vote), self._field(field)
+        if table.empty:
+            raise InputError("Nothing was judged, so there is nothing to draw. See frame() for the reasons.")
+        if value is not None and value not in list(table["value"]):
+            raise InputError(f"{chosen.name!r} has no value {value!r}. Pass one of {list(table['value'].unique())}.")
+        return draw_distribution(table, self._columns, chosen.name, value, vote or self._strategy.subset_size, ax)
+
+    def __repr__(self) -> str:
+        return card_text(*self._card(), self.warnings)
+
+    def _repr_html_(self) -> str:
+        return card_html(*self._card(), self.warnings)
+
+    def _card(self) -> tuple[str, Details]:
+        rollouts, statuses = self.rollouts(), Counter(verdict.status for verdict in self._verdicts)
+        prompt, completion = rollouts[["prompt_tokens", "completion_tokens"]].sum()
+        mended, retried = rollouts["repairs"].map(bool).sum(), (rollouts["attempts"] > 1).sum()
+        details = [
+            ("Judge", f"{self._model}, {self._strategy.name}, {counted(self._strategy.rollouts, 'rollout')}"),
+            ("Rubric", f"{self.rubric._name}, version {self.rubric.version}"),
+            ("No verdict", ", ".join(f"{n:,} {kind}" for kind, n in statuses.items() if kind != "ok") or "none"),
+            ("Rollouts", f"{len(rollouts):,}, of which {retried:,} were retried and {mended:,} repaired"),
+            ("Cost", f"{counted(rollouts['calls'].sum(), 'call')}, {prompt:,} tokens read, {completion:,} written"),
+        ]
+        return f'"{self.name}" gave {counted(statuses["ok"], "verdict")}.', details
+
+    def _each(self) -> Iterator[tuple[Row, list[Rollout], Verdict]]:
+        places = ({name: unit[name] for name in self._columns} for unit in self._units)
+        return zip(places, self._rollouts, self._verdicts, strict=True)
+
+    def _scored(self) -> pd.DataFrame:
+        rows, caveat = [], " ".join(self.warnings) or None
+        for metric in self.rubric._metrics:
+            for place, _, verdict in self._each():
+                score = verdict.score(metric)
+                status = "unscorable" if score is None and verdict.status == "ok" else verdict.status
+                traits = (metric.unit, self.rubric.higher_is_better, caveat)
+                rows.append((*place.values(), f"{self.name}.{metric.name}", score, status, *traits))
+        columns = [*PLACE, "metric", "score", "status", "unit", "higher_is_better", "caveat"]
+        return pd.DataFrame(rows, columns=columns).astype({"score": float})
+
+    def _field(self, name: str | None) -> Field:
+        voted = {name: field for name, field in self.rubric._fields.items() if field.voted}
+        if name is None and len(scored := {metric.field for metric in self.rubric._metrics}) == 1:
+            return scored.pop()
+        if name not in voted:
+            raise InputError(f"field={name!r} is no choice or number of this rubric. Pass one of {list(voted)}.")
+        return voted[name]
+
+    def _refuse_stopped_votes(self) -> None:
+        if self._strategy.stop_early:
+            raise InputError(
+                "A vote that stops once it is decided overstates the winner's share. "
+                "Judge again without stop_early=: only the skipped rollouts are sent."
+            )
+
+
+def open_judgements(store: Run | str | os.PathLike[str]) -> dict[str, Judgements]:
+    """Return a store's judgings by name. It needs no endpoint, and a judge may still be at work."""
+    path = store.path if isinstance(store, Run) else Path(store).expanduser().resolve()
+    with opened(path) as connection:
+        names = list(read_judgings(connection))
+    return {name: Judgements(path, name) for name in names}

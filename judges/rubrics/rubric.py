@@ -1,0 +1,133 @@
+"""A rubric: the question, the shape of the answer, and how the answer is scored."""
+
+import hashlib
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, fields
+from functools import cached_property
+from typing import Any
+
+from ...analyses.comparing.markup import Details, card_html, card_text
+from ...toolkit.arguments import choice
+from ...toolkit.errors import InputError
+from ...toolkit.files.values import shown
+from .metrics import Metric, metrics_of
+from .parsing import Parse, parse
+from .schemas import Field, fields_of, json_copy, portable, validator
+
+SCHEMA = {
+    "type": "object",
+    "properties": {"reason": {"type": "string", "citations": True}, "label": {"enum": ["yes", "no"]}},
+    "required": ["reason", "label"],
+}
+TEMPLATE = """You are a judge. Apply this rubric to the transcript below.
+
+{rubric}
+
+{transcript}
+
+End your answer with one JSON object that fits this schema:
+{schema}"""
+_PLACEHOLDER = re.compile(r"\{\s*([A-Za-z_][\w.]*)\s*\}")
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Rubric:
+    """What a judge is asked. A bad schema, template or score fails here, before anything is sent.
+
+    Args:
+        text: The question, and any procedure for deciding it.
+        schema: The JSON schema of the answer. By default a `reason`, then a `label` of "yes" or "no". A text field
+            with `"citations": true` is asked to cite messages, and its citations are checked.
+        name: Begins the metrics' names. By default it is made from the version.
+        template: The prompt. It must hold `{rubric}` and `{transcript}`, and may hold `{schema}`.
+        scores: For each field to score: each choice's points, or "median" or "mean" for a number.
+        reference: Whether the recorded answer is "optional" (shown if there is one), "required" or "hidden".
+        higher_is_better: False for a rubric that looks for a fault.
+    """
+
+    text: str
+    schema: Mapping[str, Any] | None = None
+    _: KW_ONLY
+    name: str | None = None
+    template: str = TEMPLATE
+    scores: Mapping[str, Any] | None = None
+    reference: str = "optional"
+    higher_is_better: bool = True
+
+    def __post_init__(self) -> None:
+        for name in ("text", "template", *["name"] * (self.name is not None)):
+            if not isinstance(value := getattr(self, name), str) or not value.strip():
+                raise InputError(f"A rubric's {name} must be some text, not {shown(value)}.")
+        choice("reference", self.reference, ("optional", "required", "hidden"))
+        if not isinstance(self.higher_is_better, bool):
+            raise InputError(f"higher_is_better= needs True or False, not {shown(self.higher_is_better)}.")
+        _check_template(self.template)
+        object.__setattr__(self, "schema", json_copy("schema", SCHEMA if self.schema is None else self.schema))
+        object.__setattr__(self, "scores", json_copy("scores", self.scores))
+        metrics_of(self._fields, self.scores)
+
+    @cached_property
+    def version(self) -> str:
+        """A hash of all but the name. The order of the schema's fields counts, since a judge writes in that order."""
+        return hashlib.sha256(json.dumps(self.to_dict() | {"name": None}).encode()).hexdigest()[:12]
+
+    def parse(self, reply: str, finish_reason: str | None = "stop", *, transcript: str = "") -> Parse:
+        """Read a judge's reply. It never raises.
+
+        The result has `output`, a dict or None; the `reason` if it is None; and the `repairs` that were made.
+        A verdict that is only a copy of one in `transcript` does not count.
+        """
+        return parse(reply, finish_reason, self._fields, validator(dict(self.schema or {})), transcript)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the arguments as JSON-safe values, for `Rubric(**values)` or a YAML file."""
+        return json.loads(json.dumps({each.name: getattr(self, each.name) for each in fields(self)}))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Rubric) and (self.name, self.version) == (other.name, other.version)
+
+    def __hash__(self) -> int:
+        return hash(self.version)
+
+    def __repr__(self) -> str:
+        return card_text(*self._card(), [])
+
+    def _repr_html_(self) -> str:
+        return card_html(*self._card(), [])
+
+    def _card(self) -> tuple[str, Details]:
+        kinds = [f"{each.name} ({'/'.join(map(str, each.choices)) or each.kind})" for each in self._fields.values()]
+        details = [("Text", self.text), ("Fields", ", ".join(kinds)), ("Reference", self.reference)]
+        return f"Rubric {self._name!r}, version {self.version}", details
+
+    @property
+    def _name(self) -> str:
+        return self.name or f"rubric_{self.version[:6]}"
+
+    @cached_property
+    def _fields(self) -> dict[str, Field]:
+        return fields_of(self.schema)
+
+    @cached_property
+    def _metrics(self) -> list[Metric]:
+        return metrics_of(self._fields, self.scores)
+
+    @cached_property
+    def _portable_schema(self) -> dict[str, Any]:
+        return portable(dict(self.schema or {}))
+
+    def _prompt(self, transcript: str) -> str:
+        """Fill in the template in one pass, so that a placeholder within a value stays text."""
+        schema = json.dumps(self._portable_schema, ensure_ascii=False)
+        values = {"rubric": self.text.strip(), "transcript": transcript, "schema": schema}
+        return _PLACEHOLDER.sub(lambda found: values[found[1]], self.template)
+
+
+def _check_template(template: str) -> None:
+    used = _PLACEHOLDER.findall(template)
+    if unknown := [name for name in used if name not in ("rubric", "transcript", "schema")]:
+        raise InputError(f"The template has {{{unknown[0]}}}. It can hold {{rubric}}, {{transcript}} and {{schema}}.")
+    if lacking := [name for name in ("rubric", "transcript") if name not in used]:
+        raise InputError(f"The template lacks {{{lacking[0]}}}, so the judge would never see it. Add it.")

@@ -1,0 +1,221 @@
+"""Correcting a judge's bias with a few labels: prediction-powered inference (Angelopoulos et al., 2023), by item."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from ...analyses.arguments import Bounds, error_rate, listing
+from ...analyses.comparing.markup import Details, card_html, card_text, counted, decimal, one_line, percent
+from ...analyses.comparing.options import checked_margin
+from ...analyses.comparing.paired import observed_reach
+from ...analyses.errors import InputError
+from ...analyses.inference.detection import inverted_test
+from ...analyses.inference.finding import Finding, Verdict
+from ...analyses.inference.intervals import Interval, critical_t, guarded_interval
+from ...analyses.scores.annotations import select
+from ...analyses.scores.table import Floats, checked, names, outcomes
+from .labels import KEYS, checked_table, shared_keys
+
+LEAST_ITEMS = 5
+LEAST_TO_TUNE = 20
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Corrected:
+    """What the labellers would have found on all the items: a mean, or a difference (candidate minus baseline).
+
+    `judge_only` is the uncorrected figure, and `labels_only` the interval without the judge. `weight` is how far the
+    judge was relied on, from 0 to 1. A difference has a `verdict` and a `p_value`.
+    """
+
+    conditions: tuple[str, ...]
+    value: float
+    low: float
+    high: float
+    confidence: float
+    verdict: Verdict | None
+    p_value: float | None
+    judge_only: float
+    labels_only: Interval
+    weight: float
+    items: int
+    labelled: int
+    warnings: tuple[str, ...]
+
+    @property
+    def summary(self) -> str:
+        subject = " minus ".join(f'"{name}"' for name in reversed(self.conditions))
+        opening = f"{self.verdict.capitalize()}: corrected" if self.verdict else "Corrected"
+        return one_line(
+            f"{opening} for the judge's bias, {subject} is {self._number(self.value)} ({percent(self.confidence)} "
+            f"interval {self._number(self.low)} to {self._number(self.high)}, {counted(self.items, 'item')}, "
+            f"{self.labelled:,} labelled)."
+        )
+
+    def __repr__(self) -> str:
+        return card_text(self.summary, self._details(), self.warnings)
+
+    def _repr_html_(self) -> str:
+        return card_html(self.summary, self._details(), self.warnings)
+
+    def _number(self, value: float) -> str:
+        return decimal(value, self.high - self.low, signed=self.verdict is not None)
+
+    def _details(self) -> Details:
+        return [
+            ("Judge alone", self._number(self.judge_only)),
+            ("Labels alone", " to ".join(map(self._number, self.labels_only))),
+            ("Weight on the judge", f"{self.weight:.2f}"),
+        ]
+
+
+def corrected_mean(
+    scores: pd.DataFrame,
+    labels: pd.DataFrame,
+    condition: str,
+    *,
+    metric: str | None = None,
+    bounds: Bounds | None = None,
+    confidence: float = 0.95,
+) -> Corrected:
+    """Return one arm's mean, corrected for the judge's bias.
+
+    Args:
+        scores: The judge's score table.
+        labels: The true `score` of the replies of a *random* subset of the items, on the judge's scale. They need
+            `item`, and whichever of `condition, case, turn, sample` it takes to name one reply.
+        metric, bounds: As in `analyses.compare`.
+    """
+    return _corrected(scores, labels, (str(condition),), metric, bounds, confidence, None)
+
+
+def corrected_difference(
+    scores: pd.DataFrame,
+    labels: pd.DataFrame,
+    baseline: str,
+    candidate: str,
+    *,
+    margin: float | None = None,
+    metric: str | None = None,
+    bounds: Bounds | None = None,
+    confidence: float = 0.95,
+) -> Corrected:
+    """Return the paired difference, corrected as in `corrected_mean`. Label both arms of each chosen item."""
+    arms = (str(baseline), str(candidate))
+    return _corrected(scores, labels, arms, metric, bounds, confidence, checked_margin(margin))
+
+
+def _corrected(
+    scores: pd.DataFrame,
+    labels: pd.DataFrame,
+    arms: tuple[str, ...],
+    metric: str | None,
+    bounds: Bounds | None,
+    confidence: float,
+    margin: float | None,
+) -> Corrected:
+    rows, scale, design = select(checked(scores), arms, metric, bounds, None, None)
+    table, notes = _matched(rows, labels, scale.bounds)
+    everything = _by_item(table, "score", arms)
+    labelled = table.dropna(subset="truth")
+    truth, judged = (_by_item(labelled, column, arms) for column in ("truth", "score"))
+    if len(truth) < LEAST_ITEMS:
+        raise InputError(
+            f"{counted(len(truth), 'item')} with labels under {listing(arms)} is too few to correct with. "
+            f"Label at least {LEAST_ITEMS}, and better 50: judgements.to_label(50) picks them."
+        )
+    seen = table[["score", "truth"]].stack().dropna().to_numpy(dtype=float)
+    lowest, highest = scale.bounds or (seen.min(), seen.min() + observed_reach(seen))
+    paired = len(arms) == 2
+    span = (lowest - highest, highest - lowest) if paired else (lowest, highest)
+    sample = _Sample(everything.to_numpy(), everything[truth.index].to_numpy(), judged.to_numpy(), truth.to_numpy())
+    weight, alpha = sample.best_weight(), design.interval_alpha(error_rate(confidence), False)
+    value, interval = sample.fit(weight, span, paired)
+    limits = span if scale.bounds else (-math.inf, math.inf)
+    (low, high), alone = (np.clip(each(alpha), *limits).tolist() for each in (interval, sample.fit(0, span, paired)[1]))
+    p_value = min(1.0, inverted_test(interval, 0) * error_rate(confidence) / alpha) if paired else None
+    finding = Finding(float(np.clip(value, *limits)), low, high, 1.0 if p_value is None else p_value)
+    if not scale.bounds:
+        notes.append("The metric's range is unknown, so the interval allows only for scores like these. Pass bounds=.")
+    return Corrected(
+        conditions=arms,
+        value=finding.difference,
+        low=low,
+        high=high,
+        confidence=confidence,
+        verdict=finding.verdict(error_rate(confidence), margin if scale.bounds else None) if paired else None,
+        p_value=p_value,
+        judge_only=float(_by_item(table[table["judged"]], "score", arms).mean()),
+        labels_only=(alone[0], alone[1]),
+        weight=weight,
+        items=len(everything),
+        labelled=len(truth),
+        warnings=(*names(rows, "caveat"), *design.warnings(), *notes),
+    )
+
+
+@dataclass(frozen=True)
+class _Sample:
+    """Per item: the judge's mean on all items and on the labelled ones; both means on just the labelled replies."""
+
+    everything: Floats
+    chosen: Floats
+    judged: Floats
+    truth: Floats
+
+    def best_weight(self) -> float:
+        """The weight that makes the interval narrowest, as in PPI++. Too few labels would overfit it."""
+        (spread, shared), _ = np.cov(self.judged, self.truth)
+        return float(np.clip(shared / spread, 0, 1)) if spread > 1e-24 and self.truth.size >= LEAST_TO_TUNE else 1.0
+
+    def fit(self, weight: float, span: Interval, paired: bool) -> tuple[float, Callable[[float], Interval]]:
+        """Return the estimate, and its interval by error rate. One more reply, judged all wrong, guards it."""
+        errors = self.truth - weight * self.judged
+        extremes = span if paired else (span[0] - weight * span[1], span[1] - weight * span[0])
+        value, items = float(weight * self.everything.mean() + errors.mean()), self.everything.size
+        # The labelled items are among all the items, so the two means covary.
+        variance = weight**2 * self.everything.var(ddof=1) + 2 * weight * np.cov(self.chosen, errors)[0, 1]
+
+        def interval(alpha: float) -> Interval:
+            ends = guarded_interval(errors, np.ones_like(errors), extremes, alpha)
+            more = critical_t(alpha, items - 1) * math.sqrt(max(variance, 0) / items)
+            below, above = (math.hypot(end - errors.mean(), more) for end in ends)
+            return value - below, value + above
+
+        return value, interval
+
+
+def _matched(rows: pd.DataFrame, labels: pd.DataFrame, bounds: Bounds | None) -> tuple[pd.DataFrame, list[str]]:
+    """Return the replies, each with the judge's `score` and any `truth`, and notes on what is missing."""
+    score, status = outcomes(rows)
+    table = checked_table(rows, "scores", "item").assign(score=score, judged=~np.isnan(score))
+    failed = np.asarray(status.astype(str).str.startswith("judge_"))
+    lost = int((~table["judged"] & ~failed & np.asarray(status != "unscorable")).sum())
+    if not table["judged"].any():
+        raise InputError("The judge gave no score under these conditions. Check the column 'status'.")
+    # Any stand-in keeps the estimate unbiased, since the labels correct it like any other error of the judge.
+    table = table[table["judged"] | failed].fillna({"score": np.nanmean(score)})
+    labels = checked_table(labels, "labels", "item", "score")
+    labels = labels.assign(truth=outcomes(labels)[0]).dropna(subset="truth")
+    if bounds and not labels["truth"].between(*bounds).all():
+        raise InputError(f"Some labels lie outside {bounds[0]:g} to {bounds[1]:g}. Put them on the judge's scale.")
+    if "condition" in labels:
+        labels = labels[labels["condition"].isin(table["condition"])]
+    keys = shared_keys(table, labels)
+    truth = labels.groupby(keys)["truth"].mean().reset_index()
+    counts = {
+        "Replies on which the judge failed, and for which the labels make up": int(failed.sum()),
+        "Replies that are missing, and left out": lost,
+        "Labels that match no judged reply": len(truth) - len(truth.merge(table[keys].drop_duplicates())),
+    }
+    return table.merge(truth, on=keys, how="left"), [f"{what}: {count:,}." for what, count in counts.items() if count]
+
+
+def _by_item(table: pd.DataFrame, column: str, arms: Sequence[str]) -> pd.Series:
+    """Return each item's mean, or its difference over the turns that both arms have."""
+    turn = [name for name in KEYS[1:4] if name in table]
+    means = table.groupby([*turn, "condition"])[column].mean().unstack().reindex(columns=list(arms)).dropna()
+    return (means[arms[1]] - means[arms[0]] if len(arms) == 2 else means[arms[0]]).groupby("item").mean()

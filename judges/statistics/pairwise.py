@@ -1,0 +1,173 @@
+"""A win rate from verdicts on pairs, each given in both orders."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+import pandas as pd
+
+from ... import analyses
+from ...analyses.arguments import choice, listing, number
+from ...analyses.comparing.markup import Details, card_html, card_text, counted, one_line, p_text, percent
+from ...analyses.errors import InputError
+from .labels import KEYS, checked_table, tidy_label
+from .voting import TIE
+
+if TYPE_CHECKING:
+    from ..judging.judgements import Judgements
+
+_CARRIED = ("caveat", "planned_looks", "unplanned_looks")
+
+
+class Share(NamedTuple):
+    """A mean over items, with its interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Preference:
+    """How often a judge prefers the candidate. A tie counts a half, and so does a win in only one order.
+
+    `consistency` is the share of pairs with the same verdict in both orders. `position_bias` is the share of verdicts
+    for the reply shown first, less that for the reply shown second. `outcomes` counts the pairs. `comparison`
+    compares the arms' win rates, whose difference is `2 * win_rate - 1`.
+    """
+
+    win_rate: float
+    low: float
+    high: float
+    consistency: Share
+    position_bias: Share
+    outcomes: dict[str, int]
+    comparison: "analyses.Comparison"
+    judgements: "Judgements | None" = None
+
+    @property
+    def verdict(self) -> str:
+        """One of "different", "negligible", "equivalent" and "inconclusive", about a win rate of 0.5."""
+        return self.comparison.verdict
+
+    @property
+    def p_value(self) -> float:
+        return self.comparison.p_value
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        result, bias = self.comparison, self.position_bias
+        notes = {
+            f"The judge favours the reply that it is shown {'first' if bias.value > 0 else 'second'}. That pulls the "
+            "win rate towards 50%, and can hide a difference.": bias.low > 0 or bias.high < 0,
+            "The pairs with no verdict could overturn this result.": result.missing_could_overturn,
+            "The run or the judging is unfinished.": result.unfinished,
+        }
+        carried = list(result.warnings)
+        if result.margin:  # the comparison's margin is on the difference, which moves twice as far
+            carried = [text.replace(f"±{result.margin:g}:", f"±{result.margin / 2:g}:") for text in carried]
+        return (*(text for text, holds in notes.items() if holds), *carried)
+
+    @property
+    def summary(self) -> str:
+        result = self.comparison
+        within = f" The margin is {percent(result.margin / 2)} either side of 50%." if result.margin else ""
+        return one_line(
+            f'{self.verdict.capitalize()}: "{result.candidate}" wins {self.win_rate:.1%} against "{result.baseline}" '
+            f"({percent(result.confidence)} interval {self.low:.1%} to {self.high:.1%}, "
+            f"{counted(result.items, 'item')}).{within}"
+        )
+
+    def __repr__(self) -> str:
+        return card_text(self.summary, self._details(), self.warnings)
+
+    def _repr_html_(self) -> str:
+        return card_html(self.summary, self._details(), self.warnings)
+
+    def _details(self) -> Details:
+        return [
+            ("p-value", p_text(self.p_value)),
+            ("Pairs", ", ".join(f"{count:,} {kind}" for kind, count in self.outcomes.items())),
+            ("Same in both orders", "{:.1%} ({:.1%} to {:.1%})".format(*self.consistency)),
+            ("Position bias", "{:+.2f} ({:+.2f} to {:+.2f})".format(*self.position_bias)),
+        ]
+
+
+def preference(
+    verdicts: pd.DataFrame,
+    baseline: str,
+    candidate: str,
+    *,
+    margin: float | None = None,
+    failures: Literal["drop", "tie"] = "drop",
+    confidence: float = 0.95,
+) -> Preference:
+    """Return the candidate's win rate from pairwise verdicts, counting each item once.
+
+    Args:
+        verdicts: Two rows a pair, with `item`; `first`, the arm that was shown first; and `label`, the arm that won,
+            "tie", or nothing for a failure. With several pairs an item, also `case`, `turn` or `sample`.
+        margin: The distance from a win rate of 0.5 that doesn't matter. Equivalence needs one.
+        failures: "drop" leaves out a pair that lacks a verdict in either order. "tie" counts a failure as a tie.
+    """
+    choice("failures", failures, ("drop", "tie"))
+    arms = check_pairing(baseline, candidate, margin)
+    table = checked_table(verdicts, "verdicts", "item", "first", "label")
+    pairs = _pairs(table, arms, failures)
+    second, first = pairs.pop("second"), pairs.pop("first")  # the candidate's points, by where it was shown
+    pairs = pairs.assign(**{name: table[name].iloc[0] for name in _CARRIED if name in table})
+    won = (first + second) / 2
+    both = [pairs.assign(condition=arms[0], score=1 - won), pairs.assign(condition=arms[1], score=won)]
+    result = analyses.compare(pd.concat(both), *arms, margin=margin and 2 * margin, confidence=confidence)
+
+    def share(values: pd.Series, lowest: float) -> Share:
+        scores = pairs.assign(condition="judge", score=values)
+        found = analyses.estimate(scores, "judge", bounds=(lowest, 1), confidence=confidence)
+        return Share(found.mean, found.low, found.high)
+
+    same = first == second
+    kinds = {
+        "won": won == 1,
+        "lost": won == 0,
+        "tied": same & (won == 0.5),
+        "changed with the order": ~same & won.notna(),
+    }
+    kinds["failed"] = won.isna() & (pairs["status"] != "unscorable")
+    return Preference(
+        win_rate=result.candidate_mean,
+        low=(1 + result.low) / 2,
+        high=(1 + result.high) / 2,
+        consistency=share(same.astype(float).where(won.notna()), 0),
+        position_bias=share(first - second, -1),
+        outcomes={kind: int(rows.sum()) for kind, rows in kinds.items()},
+        comparison=result,
+    )
+
+
+def check_pairing(baseline: str, candidate: str, margin: float | None) -> tuple[str, str]:
+    """Return the arms' names, unless a label could not tell them apart or the margin is no share of a win rate."""
+    if margin is not None:
+        number("margin", margin, above=0, below=0.5)
+    if len({tidy_label(baseline), tidy_label(candidate), TIE, None}) < 4:
+        raise InputError(f"Cannot set {candidate!r} against {baseline!r}. Name two arms, neither of them 'tie'.")
+    return str(baseline), str(candidate)
+
+
+def _pairs(table: pd.DataFrame, arms: tuple[str, str], failures: str) -> pd.DataFrame:
+    """Return a row per pair: its keys, its `status`, and the candidate's points when shown `first` and `second`."""
+    points = {tidy_label(arms[0]): 0.0, tidy_label(arms[1]): 1.0, TIE: 0.5}
+    for column, known in (("first", set(arms)), ("label", set(points))):
+        if unknown := set(table[column].dropna()) - known:
+            raise InputError(f"The column {column!r} holds {listing(unknown)}. Name one of the arms {listing(arms)}.")
+    keys = [name for name in KEYS[1:] if name in table]
+    if table.duplicated([*keys, "first"]).any():
+        raise InputError("The verdicts hold a pair twice in one order. Tell them apart with a turn or sample column.")
+    score = table["label"].map(points).astype(float)
+    status = table["status"].astype(object).fillna("ok") if "status" in table else pd.Series("ok", table.index)
+    if failures == "tie":
+        score = score.mask(score.isna() & status.astype(str).str.match("ok|judge_"), 0.5)
+    table = table.assign(score=score, status=status.where(score.isna() & (status != "ok")))
+    pairs = table.pivot(index=keys, columns="first", values="score").reindex(columns=list(arms))
+    pairs = pairs.set_axis(["second", "first"], axis=1)
+    if pairs.dropna().empty:
+        raise InputError("No pair has a verdict in both orders. Check the judge's rollouts, and the column 'first'.")
+    return pairs.assign(status=table.groupby(keys)["status"].first()).fillna({"status": "ok"}).reset_index()
