@@ -18,7 +18,7 @@ def reply_checks(snapshot: Snapshot) -> Iterator[Finding]:
     first = next(iter(snapshot.arms), "")
     for name, arm in snapshot.arms.items():
         rows, replies = snapshot.rows[snapshot.rows["condition"] == name], snapshot.replies(name)
-        yield Finding("failures", name, *_failures(rows, snapshot.rows[snapshot.rows["condition"] == first]))
+        yield Finding("failures", name, *failures(snapshot, name))
         if name != first:
             yield Finding("cut_off", name, *_cut_off(replies, snapshot.replies(first), first))
         if rows["sample"].max() > 0 and _temperature(arm) != 0:
@@ -38,14 +38,16 @@ def texts(replies: pd.DataFrame) -> pd.Series:
     return pd.Series(written, replies.index, dtype=object)
 
 
-def _failures(rows: pd.DataFrame, baseline: pd.DataFrame) -> Result:
+def failures(snapshot: Snapshot, name: str, noun: str = "requests") -> Result:
+    """Say whether an arm's failures are many, or unlike the first arm's. `noun` is what its rows are."""
+    rows, baseline = (snapshot.rows[snapshot.rows["condition"] == arm] for arm in (name, next(iter(snapshot.arms))))
     if unsent := rows["status"].isin(UNFINISHED).sum():
-        return "warning", f"{unsent} of {len(rows)} requests were not sent. Run it again to finish."
+        return "warning", f"{unsent} of {len(rows)} {noun} were not sent. Run it again to finish."
     failed = rows[rows["status"] != "ok"]
     if failed.empty:
-        return "ok", f"None of {len(rows)} requests failed."
+        return "ok", f"None of {len(rows)} {noun} failed."
     kinds = ", ".join(f"{count} {kind}" for kind, count in failed["status"].value_counts().items())
-    detail = f"{len(failed)} of {len(rows)} requests failed ({kinds})."
+    detail = f"{len(failed)} of {len(rows)} {noun} failed ({kinds})."
     baseline = baseline[~baseline["status"].isin(UNFINISHED)]
     lopsided = _lopsided(rows.assign(flag=rows["status"] != "ok"), baseline.assign(flag=baseline["status"] != "ok"))
     if lopsided or len(failed) >= MANY_FAILURES * len(rows):

@@ -10,9 +10,11 @@ from ..arguments import choice, number, whole
 from ..errors import InputError
 from .dialects import Dialect, dialect
 from .endpoint import Endpoint
+from .policies import Policy, policy_identity, policy_name
 
 SALTS = ("suffix", "mlcommons", "prefix", "native", "placebo")
 OUTPUT_CAPS = ("max_tokens", "max_completion_tokens")
+EPISODE_SETTINGS = ("policy", "calls", "instructions", "fallback")
 SEED_LIMIT = 2**31  # some servers hold a seed in a signed 32-bit integer
 _RESERVED = {
     "model": "the endpoint's model=",
@@ -28,6 +30,7 @@ class Condition:
 
     Args:
         name: The arm's name in results. A store refuses other settings under a name that it has.
+        endpoint: Where the model is served. For `play`, a policy may stand in its place.
         temperature, max_tokens: Sent as they are. They win over a row's own overrides.
         seed: Sample i is sent `seed + i`. Best left unset: each request then has its own seed, the same in every
             condition, whereas one seed for all prompts makes their sampling noise move together.
@@ -43,10 +46,14 @@ class Condition:
         max_tokens_field: The output cap's name: "max_tokens" or "max_completion_tokens".
         chat_template_kwargs: Passed to the server's chat template.
         extra: Further fields of the request body. A value of None removes a field, such as `seed`.
+        policy: For `play`: a function from the episode so far to the next call, which plays in place of a model.
+        calls: For `play`: "text" (the default) has the model write each call as text, and "native" sends it `tools`.
+        instructions: For `play`: text that opens the system prompt, in place of the usual sentence.
+        fallback: For `play`: a policy that moves whenever the model's reply holds no call. Such steps are marked.
     """
 
     name: str
-    endpoint: Endpoint
+    endpoint: Endpoint | Policy | None = None
     _: KW_ONLY
     temperature: float | None = None
     max_tokens: int | None = None
@@ -62,12 +69,16 @@ class Condition:
     max_tokens_field: str | None = None
     chat_template_kwargs: Mapping[str, Any] | None = field(default=None, hash=False)
     extra: Mapping[str, Any] | None = field(default=None, hash=False)
+    policy: Policy | None = field(default=None, hash=False)
+    calls: str | None = None
+    instructions: str | None = None
+    fallback: Policy | None = field(default=None, hash=False)
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name.strip():
             raise InputError(f"A condition needs a name, such as 'plain', not {self.name!r}.")
-        if not isinstance(self.endpoint, Endpoint):
-            raise InputError(f"Condition {self.name!r} needs an endpoint: pass Endpoint(url, model=...).")
+        self._check_player()
+        choice("calls", self.calls, (None, "text", "native"))
         choice("salt", self.salt, (None, *SALTS))
         choice("history", self.history, (None, "recorded", "live"))
         choice("prompting", self.prompting, (None, "chat", "raw"))
@@ -86,7 +97,24 @@ class Condition:
         for name, check in checks.items():
             if (value := getattr(self, name)) is not None:
                 object.__setattr__(self, name, check(value))
-        self._refuse_contradictions()
+        if self.policy is None:
+            self._refuse_contradictions()
+
+    def _check_player(self) -> None:
+        if callable(self.endpoint) and self.policy is None:
+            object.__setattr__(self, "policy", self.endpoint)
+            object.__setattr__(self, "endpoint", None)
+        for name in ("policy", "fallback"):
+            if (value := getattr(self, name)) is not None and (not callable(value) or isinstance(value, type)):
+                raise InputError(f"{name}= needs a function, such as clarification.baseline, not {value!r:.80}.")
+        if not isinstance(self.instructions, str | None):
+            raise InputError(f"instructions= needs text, not {self.instructions!r:.80}.")
+        if self.policy is None and not isinstance(self.endpoint, Endpoint):
+            raise InputError(f"Condition {self.name!r} needs an endpoint: pass Endpoint(url, model=...), or a policy.")
+        if self.policy is not None and self.endpoint is not None:
+            raise InputError(f"Condition {self.name!r} has an endpoint and a policy. Keep one, or use fallback=.")
+        if self.policy is not None and (unused := self._settings().keys() - {"policy"}):
+            raise InputError(f"Condition {self.name!r} is a policy, which sends no request. Drop {min(unused)}=.")
 
     def _refuse_contradictions(self) -> None:
         if dialect_of(self).cache_control is None and self.salt == "native":
@@ -105,42 +133,58 @@ class Condition:
 
     def to_dict(self) -> dict[str, Any]:
         """Return the fields that are set, as JSON-safe values. `Condition.from_dict` reads them back."""
-        return {"name": self.name, "endpoint": self.endpoint.to_dict(), **self._settings()}
+        endpoint = self.endpoint.to_dict() if isinstance(self.endpoint, Endpoint) else {}
+        return {"name": self.name, "endpoint": endpoint, **self._settings()}
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> Self:
-        """Return the condition that `to_dict` described, less its endpoint's headers."""
-        return cls(**{**values, "endpoint": Endpoint(**values["endpoint"])})
+        """Return the condition that `to_dict` described, less its endpoint's headers.
+
+        A policy is described by its name alone, so put the function itself under "policy" or "fallback".
+        """
+        return cls(**{**values, "endpoint": Endpoint(**values["endpoint"]) if values.get("endpoint") else None})
 
     def _settings(self) -> dict[str, Any]:
         values = {each.name: getattr(self, each.name) for each in fields(self) if each.kw_only}
+        values |= {name: policy_identity(values[name]) for name in ("policy", "fallback") if values[name] is not None}
         return {name: value for name, value in values.items() if value is not None and value is not False}
 
     def __repr__(self) -> str:
+        if not isinstance(self.endpoint, Endpoint):
+            return f"Condition({self.name!r}, policy={policy_name(self.policy)})"
         settings = "".join(f", {name}={value!r}" for name, value in self._settings().items() if name != "extra")
         extra = f", extra with {list(self.extra)}" if self.extra else ""
         return f"Condition({self.name!r}, {self.endpoint.model!r} at {self.endpoint.url!r}{settings}{extra})"
 
 
+def endpoint_of(condition: Condition) -> Endpoint:
+    """Return the endpoint of a condition that must have one."""
+    if not isinstance(condition.endpoint, Endpoint):
+        raise InputError(f"Condition {condition.name!r} is a policy, which can only play episodes. Give an endpoint.")
+    return condition.endpoint
+
+
 def dialect_of(condition: Condition) -> Dialect:
     """Return the preset's dialect, with the condition's own choices on top."""
     own = {name: value for name in ("reasoning_field", "max_tokens_field") if (value := getattr(condition, name))}
-    return replace(dialect(condition.preset or condition.endpoint.preset), **own)
+    return replace(dialect(condition.preset or endpoint_of(condition).preset), **own)
 
 
 def fingerprint(condition: Condition) -> dict[str, Any]:
     """Return all that can change a reply. Defaults are left out, so that new settings don't orphan old results."""
-    settings = {"model": condition.endpoint.model, **condition._settings()}
+    if condition.policy is not None:
+        return condition._settings()
+    settings = {"model": endpoint_of(condition).model, **condition._settings()}
     for name in ("preset", "reasoning_field", "max_tokens_field"):
         settings.pop(name, None)
-    for name, usual in (("history", "recorded"), ("prompting", "chat")):
+    for name, usual in (("history", "recorded"), ("prompting", "chat"), ("calls", "text")):
         if settings.get(name) == usual:
             del settings[name]
     default = asdict(Dialect())
     settings |= {name: value for name, value in asdict(dialect_of(condition)).items() if value != default[name]}
     if condition.salt != "native":
         settings.pop("cache_control", None)
-    facts = condition.endpoint.facts
+    facts = endpoint_of(condition).facts
     return settings | {name: facts[name] for name in ("sha256", "template_sha256") if name in facts}
 
 
@@ -148,7 +192,7 @@ def request_settings(
     condition: Condition, prompt: str, sample: int, overrides: Mapping[str, Any] | None = None
 ) -> dict[str, Any]:
     """Return a request's body, less its messages and tools. `prompt` is any name that is unique to the prompt."""
-    body: dict[str, Any] = {"model": condition.endpoint.model, **(overrides or {})}
+    body: dict[str, Any] = {"model": endpoint_of(condition).model, **(overrides or {})}
     for name in ("temperature", "max_tokens", "seed", "chat_template_kwargs"):
         if (value := getattr(condition, name)) is not None:
             body[name] = value

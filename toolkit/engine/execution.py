@@ -2,14 +2,14 @@
 
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 from ... import analyses
-from ..endpoints.condition import Condition, fingerprint
+from ..endpoints.condition import Condition, endpoint_of, fingerprint
 from ..endpoints.counters import cache_counters
 from ..endpoints.endpoint import api_key
 from ..runs.run import Run
@@ -35,15 +35,21 @@ class Work:
     """Gives each turn of a job that is not done exactly one row."""
     settings: Mapping[str, Any]
     """The workload's own arguments, for the record."""
+    admit: Callable[[Writer, bool], None] | None = None
+    """Called before the store is changed, with whether anything is left to do. It raises to refuse the launch."""
 
 
 def execute(kind: type[R], work: Work, plan: Plan, store: str | os.PathLike[str] | None) -> R:
     """Do whatever the store lacks of the work, and return it as a run."""
     items = shuffled_items(work.cases)
+    if plan.early_stop is not None and plan.early_stop.scorer is None:
+        kind("")._own_scorers()  # a workload that has none should say so before anything is sent
     _warn_of_a_hopeless_margin(plan, items)
     path: Path = store_path(store)
     with launch(path, kind.workload) as writer:
         finished = writer.finished()
+        if work.admit is not None:
+            work.admit(writer, any(len(job.done) < job.case.turns for job in plan.jobs(items, finished)))
         with transaction(writer.connection):
             writer.forget_unsent()
             writer.add_cases(work.cases)
@@ -57,7 +63,7 @@ def execute(kind: type[R], work: Work, plan: Plan, store: str | os.PathLike[str]
             writer.plan(job.key for job in stages[0])
         run = kind(path)
         missing = [job for stage in stages for job in stage if len(job.done) < job.case.turns]
-        for endpoint in {job.condition.endpoint for job in missing}:
+        for endpoint in {endpoint_of(job.condition) for job in missing if job.condition.policy is None}:
             api_key(endpoint)  # an unset key should stop the run now, not when its arm's turn comes
         with Progress(sum(job.case.turns - len(job.done) for job in missing), plan.progress) as progress:
             for look, stage in enumerate(stages):
@@ -77,15 +83,16 @@ def _send(jobs: list[Job], work: Work, plan: Plan, writer: Writer, progress: Pro
         batch = [job for job in jobs if job.condition.name in names and len(job.done) < job.case.turns]
         if batch and position and plan.between is not None:
             plan.between(arms[0])
+        served = [arm for arm in arms if arm.policy is None]
         if plan.probe:
-            _probe(arms, writer)
+            _probe(served, writer)
         if not batch:
             continue
-        watched = arms if plan.cache_metrics else []
-        before = [wait_for(partial(cache_counters, arm.endpoint)) for arm in watched]
+        watched = served if plan.cache_metrics else []
+        before = [wait_for(partial(cache_counters, endpoint_of(arm))) for arm in watched]
         wait_for(partial(run_jobs, batch, work.perform, writer, progress), progress.draw)
         for arm, start in zip(watched, before, strict=True):
-            end = wait_for(partial(cache_counters, arm.endpoint))
+            end = wait_for(partial(cache_counters, endpoint_of(arm)))
             if start is not None and end is not None and 0 <= end[0] - start[0] <= end[1] - start[1]:
                 hits, tokens = writer.noted("cache_counters", arm.name) or (0, 0)
                 writer.note("cache_counters", arm.name, [hits + end[0] - start[0], tokens + end[1] - start[1]])
@@ -93,9 +100,9 @@ def _send(jobs: list[Job], work: Work, plan: Plan, writer: Writer, progress: Pro
 
 def _probe(arms: Sequence[Condition], writer: Writer) -> None:
     new = [arm for arm in arms if writer.noted("probes", arm.name) is None]
-    found = {endpoint: endpoint.probe() for endpoint in {arm.endpoint for arm in new}}
+    found = {endpoint: endpoint.probe() for endpoint in set(map(endpoint_of, new))}
     for arm in new:
-        writer.note("probes", arm.name, found[arm.endpoint].set_index("feature").to_dict("index"))
+        writer.note("probes", arm.name, found[endpoint_of(arm)].set_index("feature").to_dict("index"))
 
 
 def _warn_of_a_hopeless_margin(plan: Plan, items: list[list[Case]]) -> None:

@@ -5,13 +5,17 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import anyio
+
 from ..endpoints.client import Client
-from ..endpoints.condition import Condition
+from ..endpoints.condition import Condition, endpoint_of
 from ..endpoints.reply import Reply
 from ..store.cases import Case
 from ..store.writer import JobKey, Writer
 from .pool import run_tasks
 from .progress import Progress
+
+POLICY_JOBS = 16  # at once; they have no endpoint to set a limit
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,9 +38,14 @@ class Channel:
     """A job's way to its server and its store."""
 
     job: Job
-    client: Client
+    _client: Client | None
     writer: Writer
     progress: Progress
+
+    @property
+    def client(self) -> Client:
+        assert self._client is not None, "a policy has no server"
+        return self._client
 
     async def ask(self, turn: int, body: Mapping[str, Any]) -> Reply:
         """Send a turn's request, and save what comes of it."""
@@ -62,4 +71,13 @@ async def run_jobs(jobs: Sequence[Job], perform: Perform, writer: Writer, progre
     async def start(job: Job, client: Client) -> None:
         await perform(job, Channel(job, client, writer, progress))
 
-    await run_tasks([(job.condition.endpoint, partial(start, job)) for job in jobs])
+    async def start_policies() -> None:
+        for job in unserved:
+            await perform(job, Channel(job, None, writer, progress))
+
+    unserved = iter([job for job in jobs if job.condition.policy is not None])
+    served = [job for job in jobs if job.condition.policy is None]
+    async with anyio.create_task_group() as group:
+        for _ in range(min(POLICY_JOBS, len(jobs) - len(served))):
+            group.start_soon(start_policies)
+        await run_tasks([(endpoint_of(job.condition), partial(start, job)) for job in served])

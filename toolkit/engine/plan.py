@@ -7,7 +7,7 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from ..arguments import choice, number, whole
-from ..endpoints.condition import Condition
+from ..endpoints.condition import EPISODE_SETTINGS, Condition, endpoint_of
 from ..errors import InputError
 from ..scorers.scorer import AnyScorer, RunScorer
 from ..store.cases import Case, rank
@@ -23,19 +23,19 @@ class EarlyStop:
     """Stop spending once every arm has a verdict against the first, at looks that are planned beforehand.
 
     Args:
-        scorer: What the verdict is about.
+        scorer: What the verdict is about. With none, the workload's own score: tests passed, or the final reward.
         looks: How many times to look, at equal steps, the end included.
         bounds: The scorer's range, if it is not [0, 1].
     """
 
-    scorer: AnyScorer
+    scorer: AnyScorer | None = None
     _: KW_ONLY
     looks: int = 5
     bounds: tuple[float, float] | None = None
 
     def __post_init__(self) -> None:
         whole("looks", self.looks, least=2, most=20)
-        if not callable(self.scorer) and not isinstance(self.scorer, RunScorer):
+        if not callable(self.scorer) and not isinstance(self.scorer, RunScorer | None):
             raise InputError(f"EarlyStop needs a scorer, such as Contains(), not {self.scorer!r}.")
 
 
@@ -54,6 +54,8 @@ class Plan:
     probe: bool = False
     cache_metrics: bool = False
     progress: bool = True
+    episodes: bool = False
+    """Whether conditions may have the settings that only `play` heeds."""
     repeats: dict[str, str] = field(default_factory=dict, init=False)
     """The A/A arm's name, and the name of the condition that it repeats."""
 
@@ -62,6 +64,9 @@ class Plan:
         conditions = list(given) if isinstance(given, Iterable) else [given]
         if not conditions or not all(isinstance(each, Condition) for each in conditions):
             raise InputError("conditions needs a list of one or more Condition(name, endpoint, ...).")
+        for each in [] if self.episodes else conditions:
+            if unheeded := [name for name in EPISODE_SETTINGS if getattr(each, name) is not None]:
+                raise InputError(f"Condition {each.name!r} has {unheeded[0]}=, which only play() uses. Drop it.")
         if self.noise_floor:
             conditions.insert(1, replace(conditions[0], name=f"{conditions[0].name} again"))
             self.repeats[conditions[1].name] = conditions[0].name
@@ -75,7 +80,7 @@ class Plan:
             raise InputError("between= is called between arms, so it needs order='sequential'.")
         if self.early_stop is not None and (len(conditions) < 2 + self.noise_floor or self.order != "interleaved"):
             raise InputError("early_stop= compares as it goes, so it needs two or more conditions, interleaved.")
-        servers = [url for each in conditions for url in each.endpoint.urls]
+        servers = [url for each in conditions if each.policy is None for url in endpoint_of(each).urls]
         if self.cache_metrics and self.order != "sequential" and len(set(servers)) < len(servers):
             raise InputError("A server's counters can't tell arms apart. With cache_metrics=, pass order='sequential'.")
 

@@ -23,7 +23,8 @@ def planned_looks(plan: Plan, items: Sequence[Sequence[Case]], writer: Writer) -
 def has_verdict(run: Run, plan: Plan, items: int) -> bool:
     """Return whether every candidate has its verdict at the look that comes after so many items."""
     assert plan.early_stop is not None
-    scores = run._score([plan.early_stop.scorer])
+    scorer = plan.early_stop.scorer
+    scores = run._score(run._own_scorers() if scorer is None else [scorer])
     if scores["item"].nunique() > items:  # an earlier launch went past this look
         return False
     baseline, *candidates = (each.name for each in plan.conditions if each.name not in plan.repeats)

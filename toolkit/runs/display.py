@@ -28,7 +28,8 @@ def as_html(name: str, snapshot: Snapshot, findings: Sequence[Finding]) -> str:
 
 
 def _title(name: str, snapshot: Snapshot) -> str:
-    return f"Run {name}: {snapshot.rows['item'].nunique():,} items, {len(snapshot.rows):,} requests"
+    noun = "episodes" if snapshot.meta.get("workload") == "play" else "requests"
+    return f"Run {name}: {snapshot.rows['item'].nunique():,} items, {len(snapshot.rows):,} {noun}"
 
 
 def _counts(snapshot: Snapshot) -> pd.DataFrame:
@@ -36,7 +37,8 @@ def _counts(snapshot: Snapshot) -> pd.DataFrame:
     for name, rows in snapshot.rows.groupby("condition", sort=False):
         ok, unsent = (rows["status"] == "ok").sum(), rows["status"].isin(UNFINISHED).sum()
         arm, cut = snapshot.arms[str(name)], (rows["finish_reason"] == "length").sum()
-        counts.append((name, arm.model or arm.settings.get("model", ""), ok, len(rows) - ok - unsent, unsent, cut))
+        player = arm.model or arm.settings.get("model") or arm.settings.get("policy", "")
+        counts.append((name, player, ok, len(rows) - ok - unsent, unsent, cut))
     return pd.DataFrame(counts, columns=["condition", "model", "ok", "failed", "not sent", "cut off"])
 
 

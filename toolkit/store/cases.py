@@ -15,7 +15,7 @@ class Case:
     id: str
     item: str
     turns: int
-    """How many rows each sample of it has."""
+    """How many rows are planned for each sample of it. An episode has one, and keeps its moves in later rows."""
     content: Mapping[str, Any]
     """All that its requests and scores depend on. A store refuses other content under the same id."""
     details: Mapping[str, Any]

@@ -44,6 +44,25 @@ _PLANNED = f"""
         = (jobs.condition, jobs.case_id, jobs.sample, turns.turn)
     ORDER BY conditions.rowid, cases.rowid, jobs.sample, turns.turn
 """
+# An episode's moves can't be planned, so they follow its one planned row. Here they are numbered from 1, and an
+# episode that is unfinished or failed between moves has one more row, which says so.
+_MOVES = f"""
+    WITH episodes(condition, item, case_id, turn, sample, launch, {", ".join(REPLY_COLUMNS)}) AS ({_PLANNED})
+    SELECT moves.* FROM (
+        SELECT condition, item, case_id, turn - 1 AS turn, sample, launch, {", ".join(REPLY_COLUMNS)}
+        FROM replies JOIN cases ON cases.id = case_id WHERE turn > 1
+        UNION ALL
+        SELECT condition, item, case_id, (
+            SELECT count(*) + 1 FROM replies WHERE turn > 1
+            AND (condition, case_id, sample) = (episodes.condition, episodes.case_id, episodes.sample)
+        ), sample, launch, status, error{", NULL" * len(REPLY_COLUMNS[2:])}
+        FROM episodes WHERE status != 'ok' AND NOT EXISTS (
+            SELECT 1 FROM replies WHERE turn > 1 AND status != 'ok'
+            AND (condition, case_id, sample) = (episodes.condition, episodes.case_id, episodes.sample)
+        )
+    ) AS moves JOIN conditions ON conditions.name = condition JOIN cases ON cases.id = case_id
+    ORDER BY conditions.rowid, cases.rowid, sample, turn
+"""
 
 
 @dataclass(frozen=True)
@@ -89,15 +108,15 @@ def read_contents(path: Path) -> Contents:
         return _contents(connection)
 
 
-def read_snapshot(path: Path) -> Snapshot:
-    """Return all that a store holds now."""
+def read_snapshot(path: Path, moves: bool = False) -> Snapshot:
+    """Return all that a store holds now. With `moves`, a store of episodes gives a row per move, not per episode."""
     with opened(path) as connection:
         contents = _contents(connection)
         cases = {
             row["id"]: Case(row["id"], row["item"], row["turns"], *unpack(row["payload"]), json.loads(row["metadata"]))
             for row in connection.execute("SELECT * FROM cases ORDER BY rowid")
         }
-        records = [tuple(row) for row in connection.execute(_PLANNED)]
+        records = [tuple(row) for row in connection.execute(_MOVES if moves else _PLANNED)]
     columns = ["condition", "item", "case", "turn", "sample", "launch", *REPLY_COLUMNS]
     rows = pd.DataFrame(records, columns=columns, dtype=object).astype(_TYPES)
     rows["tool_calls"] = pd.Series([json.loads(calls or "[]") for calls in rows["tool_calls"]], dtype=object)

@@ -116,10 +116,10 @@ class Writer:
         self.connection.executemany("INSERT OR REPLACE INTO jobs VALUES (?, ?, ?, ?)", rows)
 
     def finished(self) -> dict[JobKey, set[int]]:
-        """Return the turns that have succeeded."""
+        """Return the planned turns that have succeeded."""
         turns: dict[JobKey, set[int]] = defaultdict(set)
-        query = "SELECT condition, case_id, sample, turn FROM replies WHERE status = 'ok'"
-        for condition, case, sample, turn in self.connection.execute(query):
+        query = "SELECT condition, case_id, sample, turn FROM replies JOIN cases ON id = case_id WHERE status = 'ok'"
+        for condition, case, sample, turn in self.connection.execute(f"{query} AND turn <= turns"):
             turns[condition, case, sample].add(turn)
         return dict(turns)
 
