@@ -1,9 +1,179 @@
 """A run of `play`."""
 
-from .run import Run
+import json
+import math
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from ..checks.finding import Finding, some
+from ..episodes.charts import chart_tables
+from ..episodes.checks import episode_checks
+from ..episodes.episode import Episode, Step, answer_text, as_text
+from ..episodes.export import mode_of, result_file
+from ..episodes.metrics import FINAL_SCORE, UNITS, measure
+from ..episodes.players import tool_listing
+from ..episodes.playthrough import move_text
+from ..episodes.scenarios import Scenario
+from ..errors import InputError
+from ..files.text import FilePath
+from ..files.writing import replacing
+from ..store.artifacts import read_artifacts
+from ..store.database import is_store
+from ..store.moves import TRACE, read_trace
+from ..store.reader import KEY, Snapshot, read_snapshot
+from ..store.writer import JobKey
+from .performance import performance, sharing_caveats
+from .run import Run, _with_metadata
+from .scoring import Prompts, score_table
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 
 class PlayRun(Run):
-    """What `play` returns."""
+    """What `play` returns. A score belongs to a whole episode, and stands at turn 1."""
 
     workload = "play"
+
+    def frame(self) -> pd.DataFrame:
+        """Return a row per request or policy's move. An episode that stopped short ends in a row that says why."""
+        snapshot = read_snapshot(self.path, moves=True)
+        rows = snapshot.rows.drop(columns="launch")
+        if repeats := {name: arm.repeat_of for name, arm in snapshot.arms.items() if arm.repeat_of}:
+            rows["repeat_of"] = rows["condition"].map(repeats)
+        return _with_metadata(rows, snapshot)
+
+    def metrics(self) -> pd.DataFrame:
+        """Return the score table of all that is measured: the final score, its components, questions and more."""
+        return self.score(_Measured(everything=True))
+
+    def summary(self) -> pd.DataFrame:
+        """Return a row per condition: how it played, how many episodes were scored, and the means over items."""
+        snapshot, scores = read_snapshot(self.path), self._unsaved_metrics()
+        means = scores.groupby(["condition", "metric", "item"])["score"].mean().groupby(level=[0, 1]).mean().unstack()
+        rows = snapshot.rows.assign(ok=snapshot.rows["status"] == "ok").groupby("condition", sort=False)
+        counts = rows.agg(episodes=("ok", "size"), scored=("ok", "sum"))
+        counts.insert(0, "mode", [mode_of(snapshot.arms[name]) for name in counts.index])
+        return counts.join(means[list(scores["metric"].unique())])
+
+    def trace(self, condition: str, scenario: Scenario | str, sample: int = 0) -> Episode:
+        """Return one episode in full. `scenario` is a `Scenario` or its id."""
+        name = scenario.id if isinstance(scenario, Scenario) else scenario
+        if (stored := read_trace(self.path, (self._known(condition), name, sample))) is None:
+            played = [case for arm, case, _ in self._traces() if arm == condition]
+            raise InputError(f"{condition!r} has not played sample {sample} of {name!r}. It has played {some(played)}.")
+        return Episode.from_dict(stored)
+
+    def steps(self) -> pd.DataFrame:
+        """Return all traces as one table, with a row per turn: the call, its result, and any fallback."""
+        snapshot = read_snapshot(self.path)
+        rows = [
+            {"condition": condition, "item": snapshot.cases[case].item, "case": case, "turn": turn, "sample": sample}
+            | vars(step)
+            for (condition, case, sample), episode in self._episodes(snapshot).items()
+            for turn, step in enumerate(episode.steps, 1)
+        ]
+        columns = ["condition", "item", *KEY[1:], *(each.name for each in fields(Step))]
+        return _with_metadata(pd.DataFrame(rows, columns=columns), snapshot)
+
+    def export(self, path: FilePath, condition: str | None = None) -> Path:
+        """Write one condition's `summary`, `config` and `results` as JSON. A run's only condition need not be named."""
+        snapshot = read_snapshot(self.path)
+        name = self._known(self.conditions[0] if condition is None and len(snapshot.arms) == 1 else condition)
+        episodes = [episode for key, episode in self._episodes(snapshot).items() if key[0] == name]
+        launch = next(each for each in reversed(snapshot.launches) if name in (c["name"] for c in each["conditions"]))
+        config = {key: launch[key] for key in ("env", "max_steps", "timeout", "samples", "versions")}
+        if is_store(Path(path).expanduser()):
+            raise InputError(f"{path} is a store, and exporting would replace it. Name a file such as 'results.json'.")
+        with replacing(path) as draft:
+            draft.write_text(json.dumps(result_file(snapshot.arms[name], episodes, config), indent=1))
+        return Path(path).expanduser()
+
+    def plot(self, kind: str | None = None, *, ax: "Axes | None" = None) -> "Figure":
+        """Draw the scores by "family", by "component", or the number of "questions". With no kind, all that apply."""
+        from ...analyses.figures.episodes import draw_episodes
+
+        tables = chart_tables(self._unsaved_metrics(), kind)
+        if ax is not None and len(tables) > 1:
+            raise InputError(f"One axes holds one kind of plot. Pass one of {list(tables)} with ax=.")
+        return draw_episodes(tables, ax)
+
+    def performance(self) -> pd.DataFrame:
+        """Return each model's latency percentiles per request, its throughput and its share of cached prompt tokens."""
+        snapshot = read_snapshot(self.path, moves=True)
+        for caveat in dict.fromkeys(sharing_caveats(snapshot).values()):
+            warnings.warn(caveat, stacklevel=2)
+        return performance(snapshot).drop([name for name, arm in snapshot.arms.items() if "policy" in arm.settings])
+
+    def _unsaved_metrics(self) -> pd.DataFrame:
+        """Looking at a run should not add to the scores that a report or a claim reads."""
+        self._note_look()
+        scored, snapshot = _Measured(everything=True)._score_run(self), read_snapshot(self.path)
+        return _with_metadata(score_table(snapshot.rows, scored, list(scored["metric"].unique())), snapshot)
+
+    def _known(self, condition: str | None) -> str:
+        if condition is None or condition not in self.conditions:
+            raise InputError(f"No condition {condition!r} in this run. Pass one of {self.conditions} as condition=.")
+        return condition
+
+    def _traces(self) -> dict[JobKey, Episode]:
+        return {key[:3]: Episode.from_dict(value) for key, value in read_artifacts(self.path, TRACE).items()}
+
+    def _episodes(self, snapshot: Snapshot) -> dict[JobKey, Episode]:
+        """Return every planned episode in order, with an empty trace for one that was never played."""
+        traces, rows = self._traces(), snapshot.rows
+        keys = zip(rows["condition"], rows["case"], rows["sample"], strict=True)
+        return {
+            key: traces.get(key) or Episode(Scenario(**snapshot.cases[key[1]].content["reset"]), key[2], status=status)
+            for key, status in zip(keys, rows["status"], strict=True)
+        }
+
+    def _own_scorers(self) -> Sequence[Any]:
+        return [_Measured(everything=False)]
+
+    def _prompts(self, snapshot: Snapshot) -> Prompts:
+        traces = self._traces()
+        return lambda condition, case, turn, sample: _transcript(traces[condition, case, sample])
+
+    def _findings(self, snapshot: Snapshot) -> Iterator[Finding]:
+        return episode_checks(snapshot, read_snapshot(self.path, moves=True), self._traces())
+
+
+@dataclass(frozen=True)
+class _Measured:
+    """The scorer that reads the traces."""
+
+    everything: bool
+
+    def _score_run(self, run: Run, /) -> pd.DataFrame:
+        assert isinstance(run, PlayRun)
+        traces = {key: episode for key, episode in run._traces().items() if episode.status == "ok"}
+        measured = measure(list(traces.values()))
+        names = dict.fromkeys([FINAL_SCORE, *(name for each in measured for name in each if self.everything)])
+        rows = [
+            (condition, case, 1, sample, name, each.get(name, math.nan), "ok" if name in each else "unscorable")
+            for name in names
+            for (condition, case, sample), each in zip(traces, measured, strict=True)
+        ]
+        # With nothing finished, the metric must still be named, so that the table shows each episode's failure.
+        rows = rows or [("", "", 1, 0, FINAL_SCORE, math.nan, "unscorable")]
+        table = pd.DataFrame(rows, columns=[*KEY, "metric", "score", "status"])
+        units = table["metric"].map(UNITS)
+        return table.assign(unit=units, higher_is_better=units.isna())
+
+
+def _transcript(episode: Episode) -> list[dict[str, Any]]:
+    """Return an episode up to its last move, which is the reply to be judged. The reward is not in it.
+
+    It has one form for all arms, without their instructions, reminders or salts.
+    """
+    messages = [("system", tool_listing(episode.tools)), ("user", as_text(episode.opening))]
+    for step in episode.steps[:-1]:
+        messages += [("assistant", move_text(step)), ("user", answer_text(step) if step.tool else "That was no call.")]
+    return [{"role": role, "content": content} for role, content in messages]

@@ -1,0 +1,87 @@
+"""Checks on episodes: did each arm play the same game, and did the model play it itself?"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from ..checks.finding import Finding, Result, some
+from ..checks.prompts import prompt_checks
+from ..checks.replies import failures, reply_checks
+from ..checks.serving import serving_checks
+from ..conversations.conversation import Conversation, Turn
+from ..store.reader import Arm, Snapshot
+from ..store.writer import JobKey
+from .episode import Episode
+from .players import offered_tools
+from .sameness import steady
+
+MANY_UNPARSED = 0.25
+
+
+def episode_checks(snapshot: Snapshot, moves: Snapshot, traces: Mapping[JobKey, Episode]) -> Iterator[Finding]:
+    """Yield the findings on episodes, and the usual ones on the requests of the arms that sent any."""
+    starts: dict[str, Episode] = {}
+    for name, arm in snapshot.arms.items():
+        episodes = [each for key, each in traces.items() if key[0] == name and each.status == "ok"]
+        yield Finding("failures", name, *failures(snapshot, name, "episodes"))
+        if not episodes:
+            continue
+        yield Finding("unparsed", name, *_unparsed(episodes, arm))
+        if "fallback" in arm.settings:
+            yield Finding("fallback", name, *_fallback(episodes))
+        yield Finding("same_start", name, *_same_start(episodes, starts))
+        if "policy" not in arm.settings:
+            yield from _prompt_checks(moves, arm, episodes)
+    served = {name: arm for name, arm in moves.arms.items() if "policy" not in arm.settings}
+    requests = replace(moves, arms=served)
+    yield from (finding for finding in reply_checks(requests) if finding.check != "failures")
+    yield from serving_checks(requests)
+
+
+def _unparsed(episodes: Sequence[Episode], arm: Arm) -> Result:
+    steps = [step for episode in episodes for step in episode.steps]
+    unparsed = sum(step.unparsed is not None for step in steps)
+    detail = f"{unparsed} of {len(steps)} replies held no usable call."
+    if unparsed < MANY_UNPARSED * len(steps):
+        return "ok", detail
+    native = arm.settings.get("calls") == "native"
+    fix = "Check the server's tool parser, or try calls='text'." if native else "Read a few with run.trace()."
+    return "warning", f"{detail} The score says more about the format of calls than about the task. {fix}"
+
+
+def _fallback(episodes: Sequence[Episode]) -> Result:
+    steps = [step for episode in episodes for step in episode.steps]
+    if taken := sum(step.fallback for step in steps):
+        return (
+            "warning",
+            f"The fallback policy made {taken} of {len(steps)} moves, so the score is not the model's own.",
+        )
+    return "ok", "The fallback policy was never needed."
+
+
+def _same_start(episodes: Sequence[Episode], starts: dict[str, Episode]) -> Result:
+    """Hold each episode against the first that any arm played of its scenario, which is added to `starts`."""
+    pairs = [(each, starts.setdefault(each.scenario.id, each)) for each in episodes]
+    if other := [a.scenario.id for a, b in pairs if (steady(a.opening), a.tools) != (steady(b.opening), b.tools)]:
+        return "warning", (
+            f"{some(other)} did not start the same way each time. The environment ignores its seed or has changed, "
+            "so the arms are not paired."
+        )
+    for episode in episodes:
+        given = episode.opening.get("family") if isinstance(episode.opening, dict) else None
+        if given is not None and episode.scenario.family not in (None, given):
+            return "warning", f"The environment gave {episode.scenario.id!r} the family {given!r}, so slices are wrong."
+    return "ok", "No scenario started differently from an earlier play of it."
+
+
+def _prompt_checks(moves: Snapshot, arm: Arm, episodes: Sequence[Episode]) -> Iterator[Finding]:
+    """Each episode of each arm is a conversation of its own."""
+    conversations = {}
+    for episode in episodes:
+        name = f"{episode.scenario.id}, sample {episode.sample}"
+        turns = [Turn(end, end) for end, message in enumerate(episode.messages) if message["role"] == "assistant"]
+        tools = offered_tools(episode.tools) if arm.settings.get("calls") == "native" else []
+        conversations[name] = Conversation(name, episode.messages, tuple(turns), tools)
+    rows = moves.replies(arm.name)
+    rows = rows.assign(case=rows["case"] + ", sample " + rows["sample"].astype(str))
+    settings = {name: value for name, value in arm.settings.items() if name != "history"}
+    return prompt_checks(replace(moves, arms={arm.name: replace(arm, settings=settings)}, rows=rows), conversations)

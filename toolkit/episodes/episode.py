@@ -1,0 +1,108 @@
+"""An episode: what a policy is shown while it lasts, and the trace that is kept of it."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+from ...analyses.comparing.markup import card_html, card_text
+from .scenarios import Scenario
+
+SHOWN = 400  # characters of each part of a displayed trace
+
+
+@dataclass(frozen=True)
+class Step:
+    """One turn of the player, and what came of it. With no `tool`, no call could be read from the reply."""
+
+    tool: str | None = None
+    arguments: dict[str, Any] = field(default_factory=dict)
+    result: Any = None
+    error: str | None = None
+    """Why the tool call failed."""
+    reward: float | None = None
+    done: bool = False
+    reply: str = ""
+    """The text that the player wrote."""
+    unparsed: str | None = None
+    """Why the reply held no call."""
+    fallback: bool = False
+    """The call is the fallback policy's, not the model's."""
+
+
+@dataclass(repr=False)
+class Episode:
+    """One play of a scenario."""
+
+    scenario: Scenario
+    sample: int = 0
+    opening: Any = None
+    """What the reset gave."""
+    tools: list[dict[str, Any]] = field(default_factory=list)
+    """Each has `name`, `description` and `input_schema`."""
+    max_steps: int = 0
+    steps: list[Step] = field(default_factory=list)
+    reward: float | None = None
+    """The environment's latest reward. A failed episode has none."""
+    status: str = "pending"
+    error: str | None = None
+    messages: list[dict[str, Any]] = field(default_factory=list)
+    """The conversation as the model had it."""
+    environment: dict[str, Any] = field(default_factory=dict)
+    """The metadata that came with the reset."""
+    restarts: int = 0
+    seconds: float = 0.0
+
+    @property
+    def done(self) -> bool:
+        """Whether the environment ended the episode."""
+        return bool(self.steps) and self.steps[-1].done
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the episode as JSON-safe values."""
+        return vars(self) | {"scenario": vars(self.scenario), "steps": [vars(step) for step in self.steps]}
+
+    @classmethod
+    def from_dict(cls, values: Mapping[str, Any]) -> Self:
+        """Return the episode that `to_dict` described."""
+        rebuilt = {"scenario": Scenario(**values["scenario"]), "steps": [Step(**each) for each in values["steps"]]}
+        return cls(**{**values, **rebuilt})
+
+    def __repr__(self) -> str:
+        return card_text(*self._card())
+
+    def _repr_html_(self) -> str:
+        return card_html(*self._card())
+
+    def _card(self) -> tuple[str, list[tuple[str, str]], list[str]]:
+        lines = [("start", as_text(self.opening))]
+        for number, step in enumerate(self.steps, 1):
+            if step.unparsed:
+                lines += [(f"{number} unparsed", step.reply), ("", f"→ {step.unparsed}")]
+            if step.tool:
+                label = f"{number} fallback" if step.fallback else str(number)
+                lines += [(label, call_text(step.tool, step.arguments)), ("", f"→ {answer_text(step)}")]
+        cut = [(label, (text[:SHOWN] + "…" * (len(text) > SHOWN)).replace("\n", "; ")) for label, text in lines]
+        outcome = f"final score {self.reward:.3g}" if self.status == "ok" and self.reward is not None else self.status
+        return f"Episode {self.scenario.id}, sample {self.sample}: {outcome}", cut, [self.error] if self.error else []
+
+
+def as_text(value: Any) -> str:
+    """Return a result as a player reads it: an object has a field on each line."""
+    if isinstance(value, dict) and value:
+        return "\n".join(f"{key}: {_inline(each)}" for key, each in value.items())
+    return _inline(value)
+
+
+def answer_text(step: Step) -> str:
+    """Return the environment's answer to a step."""
+    return as_text(step.result) if step.error is None else f"The call failed: {step.error}"
+
+
+def call_text(tool: str, arguments: Mapping[str, Any]) -> str:
+    """Return a call as it would be written."""
+    return f"{tool}({', '.join(f'{name}={json.dumps(each, ensure_ascii=False)}' for name, each in arguments.items())})"
+
+
+def _inline(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -1,0 +1,139 @@
+"""The two kinds of player: a model with its conversation, and a policy."""
+
+import copy
+import inspect
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import anyio.to_thread
+
+from ..conversations.conversation import Conversation, Message, Turn
+from ..conversations.requests import History
+from ..endpoints.condition import Condition
+from ..endpoints.policies import Policy, policy_name
+from ..endpoints.reply import Reply
+from ..files.values import shown
+from .calls import Call, Tools, Unparsed, parameters, parse_native, parse_text
+from .episode import Episode, Step, answer_text, as_text, call_text
+from .session import Fault
+
+INSTRUCTIONS = "Complete the user's task with the tools. Each turn, make exactly one call."
+_BLANKS = {"string": "...", "integer": 1, "number": 1.5, "boolean": True, "array": [], "object": {}}
+
+
+class Chat:
+    """A model's side of an episode. It writes the conversation into `episode.messages`."""
+
+    def __init__(self, episode: Episode, condition: Condition) -> None:
+        self._episode, self._condition, self._native = episode, condition, condition.calls == "native"
+        forms = " or ".join(map(_form, episode.tools))
+        self._reminder = "Call one of the tools." if self._native else f"Reply with exactly one call: {forms}"
+        system = INSTRUCTIONS if condition.instructions is None else condition.instructions
+        listing = "" if self._native else tool_listing(episode.tools)
+        episode.messages.append({"role": "system", "content": "\n\n".join(filter(None, [system, listing]))})
+        self._tell(as_text(episode.opening))
+
+    def request(self) -> dict[str, Any]:
+        """Return the body of the next request."""
+        episode, position = self._episode, len(self._episode.steps) + 1
+        offered = offered_tools(episode.tools) if self._native else []
+        turns = (Turn(end=len(episode.messages), row=0),) * position
+        conversation = Conversation(episode.scenario.id, episode.messages, turns, offered)
+        return History(conversation, self._condition, episode.sample).request(position)
+
+    def read(self, reply: Reply) -> Call:
+        """Return the call in a reply. A native arm's text is not searched, which would hide a broken tool parser."""
+        if self._native and not reply.tool_calls:
+            raise Unparsed("The reply holds no tool call.")
+        return read_call(reply, self._episode.tools)
+
+    def add(self, reply: Reply, step: Step) -> None:
+        """Put a reply and its answer in the history."""
+        message: Message = {"role": "assistant", "content": reply.content}
+        if reply.reasoning:
+            message["reasoning_content"] = reply.reasoning
+        self._episode.messages.append(message)
+        if self._native and not step.unparsed:
+            message["tool_calls"] = _sendable(reply.tool_calls)
+            for position, call in enumerate(message["tool_calls"]):
+                content = "Not run: make one call each turn." if position else answer_text(step)
+                self._episode.messages.append({"role": "tool", "tool_call_id": call["id"], "content": content})
+            return
+        message["content"] = written(reply)
+        told = [step.unparsed]
+        if step.tool and step.fallback:
+            told.append(f"This call was made for you: {call_text(step.tool, step.arguments)}")
+        self._tell("\n".join(filter(None, [*told, step.tool and answer_text(step)])))
+
+    def _tell(self, text: str) -> None:
+        left = self._episode.max_steps - len(self._episode.steps)
+        over = self._episode.done or not left
+        content = text if over else f"{text}\n\nTurns left: {left}. {self._reminder}"
+        self._episode.messages.append({"role": "user", "content": content})
+
+
+async def ask_policy(policy: Policy, episode: Episode) -> Reply:
+    """Return a policy's move, in the form of a model's reply. It gets a copy of the episode."""
+    try:
+        # On a thread, so that the episode's time limit holds even if the policy hangs.
+        move = await anyio.to_thread.run_sync(policy, copy.deepcopy(episode), abandon_on_cancel=True)
+        match await move if inspect.isawaitable(move) else move:
+            case str(text):
+                return Reply(content=text.encode(errors="replace").decode())
+            case (str(name), Mapping() as arguments):
+                function = {"name": name, "arguments": json.dumps(dict(arguments), allow_nan=False)}
+                return Reply(tool_calls=[{"id": "policy", "type": "function", "function": function}])
+            case other:
+                problem = f"returned {shown(other)}. Return (tool, arguments), or a call as text."
+    except Exception as error:
+        problem = f"raised {error!r}."
+    raise Fault("policy_error", f"The policy {policy_name(policy)} {problem}")
+
+
+def read_call(reply: Reply, tools: Tools) -> Call:
+    """Return a reply's first tool call, or else the call in its text."""
+    return parse_native(reply.tool_calls[0], tools) if reply.tool_calls else parse_text(reply.content, tools)
+
+
+def written(reply: Reply) -> str:
+    """Return a reply as text, with its tool calls."""
+    calls = [f"{call['function']['name']}({call['function']['arguments']})" for call in reply.tool_calls]
+    return "\n".join(filter(None, [reply.content, *calls]))
+
+
+def offered_tools(tools: Tools) -> list[dict[str, Any]]:
+    """Return the tools as a chat request carries them."""
+    named = [{"name": t["name"], "description": t["description"], "parameters": t["input_schema"]} for t in tools]
+    return [{"type": "function", "function": function} for function in named]
+
+
+def tool_listing(tools: Tools) -> str:
+    """Return the tools as a system prompt describes them."""
+    return "Tools:\n" + "\n".join(f"- {_form(tool)}: {_description(tool)}".rstrip(": ") for tool in tools)
+
+
+def _description(tool: Mapping[str, Any]) -> str:
+    notes = [
+        f"{name}: {' '.join(str(schema[key]) for key in ('description', 'enum') if key in schema)}"
+        for name, schema in parameters(tool).items()
+        if schema.keys() & {"description", "enum"}
+    ]
+    return " ".join([tool["description"], *notes]).strip()
+
+
+def _form(tool: Mapping[str, Any]) -> str:
+    blanks = {name: _BLANKS.get(str(schema.get("type")), "...") for name, schema in parameters(tool).items()}
+    return call_text(tool["name"], blanks)
+
+
+def _sendable(calls: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Servers refuse a history in which a call's arguments are not JSON."""
+    return [call if _is_json(call) else call | {"function": call["function"] | {"arguments": "{}"}} for call in calls]
+
+
+def _is_json(call: dict[str, Any]) -> bool:
+    try:
+        return isinstance(json.loads(call["function"]["arguments"]), dict)
+    except (ValueError, RecursionError):
+        return False

@@ -1,0 +1,150 @@
+"""Playing one episode, from its reset to its row in the store."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import anyio
+
+from ..endpoints.reply import Reply
+from ..engine.jobs import Channel
+from ..store.artifacts import save_artifact
+from ..store.database import transaction
+from ..store.moves import TRACE, drop_moves, paid_reply, save_move
+from .calls import Call, Unparsed
+from .episode import Episode, Step, call_text
+from .players import Chat, ask_policy, read_call, written
+from .scenarios import Scenario, reset_of
+from .session import Dropped, Environment, Fault, Session
+
+DEFAULT_STEPS = 30
+RESTARTS = 3
+FIRST_WAIT = 0.25
+
+
+@dataclass(frozen=True)
+class Rules:
+    """What all episodes of a launch share."""
+
+    environment: Environment
+    max_steps: int | None
+    timeout: float
+
+
+async def play_episode(rules: Rules, scenario: Scenario, channel: Channel) -> None:
+    """Play and save an episode. After a dropped connection it starts again, and replies that still fit are reused."""
+    for restarts in range(RESTARTS + 1):
+        attempt = _Attempt(rules, Episode(scenario, channel.job.sample, restarts=restarts), channel)
+        try:
+            await attempt.play()
+        except Fault as fault:
+            if isinstance(fault, Dropped) and restarts < RESTARTS:
+                await anyio.sleep(FIRST_WAIT * 2**restarts)
+                continue
+            attempt.episode.status, attempt.episode.error, attempt.episode.reward = fault.status, str(fault), None
+        attempt.save()
+        return
+
+
+def move_text(step: Step) -> str:
+    """Return a move in one form, whichever way the player made it."""
+    return call_text(step.tool, step.arguments) if step.tool else step.reply
+
+
+class _Attempt:
+    def __init__(self, rules: Rules, episode: Episode, channel: Channel) -> None:
+        self.rules, self.episode, self.channel, self.job = rules, episode, channel, channel.job
+        self.replies: list[Reply] = []
+        self.crash: str | None = None
+
+    async def play(self) -> None:
+        episode = self.episode
+        async with self.rules.environment.session(reset_of(episode.scenario)) as session:
+            began = time.perf_counter()
+            try:
+                with anyio.move_on_after(self.rules.timeout) as limit:
+                    await self._take_turns(session)
+            finally:
+                episode.seconds = time.perf_counter() - began
+        if limit.cancelled_caught:
+            raise Fault("timeout", f"The episode took more than {self.rules.timeout:g} s. Raise timeout=.")
+        if self.crash is not None:
+            raise Fault("env_error", f"The episode's last call raised an error in the environment: {self.crash}")
+        if episode.reward is None:
+            raise Fault("no_reward", "The environment's last reward was null.")
+        episode.status = "ok"
+
+    def save(self) -> None:
+        episode, writer = self.episode, self.channel.writer
+        with transaction(writer.connection):
+            if episode.status == "ok":
+                drop_moves(writer, self.job.key, len(episode.steps))
+            save_artifact(writer.connection, TRACE, (*self.job.key, 1), episode.to_dict())
+            self.channel.save(1, _summed(episode, self.replies))
+
+    async def _take_turns(self, session: Session) -> None:
+        episode, opening = self.episode, session.opening
+        episode.opening, episode.reward, episode.environment = opening.result, opening.reward, opening.metadata
+        episode.max_steps = self.rules.max_steps or _own_limit(opening.result)
+        episode.tools = await session.tools()
+        chat = Chat(episode, self.job.condition) if self.job.condition.policy is None else None
+        while len(episode.steps) < episode.max_steps and not episode.done:
+            reply = await self._next_reply(chat)
+            try:
+                call = chat.read(reply) if chat else read_call(reply, episode.tools)
+                step = Step(*call, reply=reply.content)
+            except Unparsed as problem:
+                step = Step(reply=written(reply), unparsed=str(problem))
+                if (call := await self._fall_back()) is not None:
+                    step = replace(step, tool=call[0], arguments=call[1], fallback=True)
+            episode.steps.append(step)
+            if call is not None:
+                seen = await session.call(*call)
+                episode.steps[-1] = replace(
+                    step, result=seen.result, error=seen.error, reward=seen.reward, done=seen.done
+                )
+                episode.reward = seen.reward if seen.error is None else episode.reward
+                self.crash = seen.error if seen.crashed else None
+            if chat:
+                chat.add(reply, episode.steps[-1])
+
+    async def _next_reply(self, chat: Chat | None) -> Reply:
+        job, writer, move = self.job, self.channel.writer, len(self.episode.steps) + 1
+        if chat is None:
+            assert job.condition.policy is not None
+            reply = await ask_policy(job.condition.policy, self.episode)
+            save_move(writer, job.key, move, reply)
+        elif (reply := paid_reply(writer, job.key, move, request := chat.request())) is None:
+            reply = await self.channel.client.chat(request, job.case.id)
+            save_move(writer, job.key, move, reply, request)
+        if reply.status != "ok":
+            raise Fault(reply.status, reply.error or "The request failed.")
+        self.replies.append(reply)
+        return reply
+
+    async def _fall_back(self) -> Call | None:
+        if (policy := self.job.condition.fallback) is None:
+            return None
+        try:
+            return read_call(await ask_policy(policy, self.episode), self.episode.tools)
+        except Unparsed as problem:
+            raise Fault("policy_error", f"The fallback policy made no call. {problem}") from None
+
+
+def _own_limit(opening: Any) -> int:
+    limit = opening.get("max_steps") if isinstance(opening, dict) else None
+    return limit if type(limit) is int and limit > 0 else DEFAULT_STEPS
+
+
+def _summed(episode: Episode, replies: Sequence[Reply]) -> Reply:
+    """Return the episode as one reply, which is what a scorer gets: its last move, with the costs of all."""
+    if episode.status != "ok":
+        return Reply(status=episode.status, error=episode.error)
+    totals: dict[str, Any] = {}
+    for name in ("prompt_tokens", "cached_tokens", "completion_tokens", "latency", "attempts"):
+        values = [getattr(reply, name) for reply in replies]
+        totals[name] = None if None in values else sum(values)
+    cut = any(reply.finish_reason == "length" for reply in replies)
+    first, content = replies[0], move_text(episode.steps[-1])
+    return Reply(content, finish_reason="length" if cut else "stop", started=first.started, url=first.url, **totals)

@@ -1,0 +1,25 @@
+"""Writing a file whole or not at all."""
+
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from ..errors import InputError
+from .text import FilePath
+
+
+@contextmanager
+def replacing(path: FilePath) -> Iterator[Path]:
+    """Give a draft to write, which then takes the place of the file. A failure leaves an old file intact."""
+    final = Path(path).expanduser().resolve()
+    draft = final.parent / f".{uuid.uuid4().hex}.tmp"
+    try:
+        final.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield draft
+            draft.replace(final)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot write {path}: {error.strerror}. Choose another path.") from None
