@@ -76,10 +76,14 @@ def checked(scores: pd.DataFrame, keep: Sequence[str] = ()) -> pd.DataFrame:
     return _with_known_statuses(frame) if "status" in frame else frame
 
 
+def _statuses(frame: pd.DataFrame) -> tuple[Codes, list[str]]:
+    codes, values = factorize(frame["status"])
+    return codes, [str(value).strip().lower() or "ok" for value in values.astype(object).fillna("")]
+
+
 def _with_known_statuses(frame: pd.DataFrame) -> pd.DataFrame:
     """Put the status column in our words. Wrong answers taken for failed requests would leave only the right ones."""
-    codes, values = factorize(frame["status"])
-    words = [str(value).strip().lower() or "ok" for value in values.astype(object).fillna("")]
+    codes, words = _statuses(frame)
     graded = not set(words).isdisjoint(PASSED)
     kinds = pd.CategoricalIndex(["ok" if word in OK or (graded and word in FAILED) else word for word in words])
     doubtful = frame.loc[kinds.isin(FAILED)[codes]]
@@ -135,8 +139,7 @@ def outcomes(frame: pd.DataFrame) -> tuple[Floats, pd.CategoricalIndex]:
     score = _numbers(frame)
     kinds, codes = ["ok"], np.zeros(len(frame), dtype=np.intp)
     if "status" in frame:
-        codes, values = factorize(frame["status"])
-        kinds = values.tolist()
+        codes, kinds = _statuses(frame)
     ok = np.array([kind == "ok" for kind in kinds])[codes]
     codes = np.where(ok & np.isnan(score), len(kinds), codes)
     return np.where(ok, score, np.nan), pd.CategoricalIndex([*kinds, "missing"]).take(codes)
