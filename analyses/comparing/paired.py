@@ -134,7 +134,12 @@ def contrast(
         unadjusted_p_value=finding.p_value,
         failures=turns.failures,
         unscorable=turns.unscorable,
-        warnings=(*turns.warnings, *design.warnings(), *_margin_warnings(margin, method, len(labels))),
+        warnings=(
+            *turns.warnings,
+            *design.warnings(),
+            *_margin_warnings(margin, method, len(labels)),
+            *([] if of_effects else _floor_warnings(np.append(before, after), scale)),
+        ),
         pairs=pd.DataFrame(pairs, index=labels.rename("item")),
         _workings=Workings(options, method, _extremes(turns, method, options), of_effects),
     )
@@ -166,6 +171,14 @@ def _extremes(turns: Turns, method: Method, options: Options) -> tuple[Finding, 
         (before, after), counts, _ = turns.by_item(*filled)
         findings.append(method.find(tidy_difference(after, before), weigh(counts, options)))
     return tuple(findings)
+
+
+def _floor_warnings(means: Floats, scale: Scale) -> list[str]:
+    if scale.bounds is None or (means != scale.bounds[0 if scale.higher_is_better else 1]).any():
+        return []
+    return [
+        "Both arms have the worst possible score throughout, so harm cannot show. Check the replies and the scorer."
+    ]
 
 
 def _margin_warnings(margin: float | None, method: Method, items: int) -> list[str]:

@@ -186,3 +186,13 @@ def test_bad_tables_name_the_cause(graded, spoil, message):
 def test_bad_arguments_name_the_cause(graded, options, message):
     with pytest.raises(InputError, match=message):
         compare(graded, **{"baseline": "a", "candidate": "b"} | options)
+
+
+def test_arms_that_both_score_nothing_are_pointed_out():
+    def warnings(score, **options):
+        scores = pd.DataFrame({"condition": ["a", "b"] * 3, "item": [1, 1, 2, 2, 3, 3], "score": score})
+        return " ".join(compare(scores, "a", "b", **options).warnings)
+
+    assert "worst possible score" in warnings(0)
+    assert "worst possible score" in warnings(1, higher_is_better=False)
+    assert warnings(1) == ""

@@ -35,5 +35,5 @@ def main(arguments: Sequence[str] | None = None) -> int:
         traceback.print_exc()
         return ERROR
     except KeyboardInterrupt:
-        print("diptych: interrupted. What finished is saved, and the same command resumes.", file=sys.stderr)
+        print("diptych: interrupted. Any replies that had arrived are saved.", file=sys.stderr)
         return INTERRUPTED

@@ -7,7 +7,6 @@ import argparse
 import json
 import re
 import sys
-import traceback
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -50,18 +49,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    try:
-        return _run(options)
-    except Exception as error:
-        from ..errors import InputError, StoreError
-
-        if isinstance(error, InputError | StoreError | OSError):
-            raise
-        traceback.print_exc()
-        return 2  # Python's own status for a crash is 1, which would read as a gate that was not passed.
-
-
-def _run(options: argparse.Namespace) -> int:
     from ... import analyses
 
     if options.require in ("equivalent", "non-inferior") and options.margin is None:
