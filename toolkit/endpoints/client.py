@@ -20,6 +20,7 @@ from .endpoint import Endpoint, api_key
 from .failures import Failure, Unreachable, advice, from_http
 from .parsing import read_reply
 from .reply import Reply
+from .routes import CHAT, Route
 
 CONNECT_SECONDS = 4.0
 FIRST_WAIT = 0.5
@@ -58,14 +59,18 @@ class Client:
 
         Raises EndpointError where the failure shows that the URL, key or model is wrong.
         """
-        content = json.dumps(body, separators=(",", ":")).encode()
+        return await self.send(CHAT, body, session)
+
+    async def send(self, route: Route, body: Mapping[str, Any], session: str = "") -> Reply:
+        """Do as `chat` does, by any route."""
+        content = json.dumps(route.request(body), separators=(",", ":")).encode()
         urls = self.endpoint.urls
         replica, attempts = zlib.crc32(session.encode()), 0
         while True:
             url, attempts = urls[replica % len(urls)], attempts + 1
             started, sent = time.time(), time.perf_counter()
             try:
-                reply = await self._attempt(url, content, bool(body.get("stream")), session, sent)
+                reply = await self._attempt(route, url, content, bool(body.get("stream")), session, sent)
                 self._answered, self._down = True, False
                 reply = self._without_secrets(reply)
             except Failure as failure:
@@ -85,13 +90,13 @@ class Client:
                 pass
         return None
 
-    async def _attempt(self, url: str, content: bytes, stream: bool, session: str, sent: float) -> Reply:
+    async def _attempt(self, route: Route, url: str, content: bytes, stream: bool, session: str, sent: float) -> Reply:
         headers = {"X-Session-ID": quote(session, safe="/:@+=,")[:1024], **self._headers} if session else self._headers
         with anyio.move_on_after(self.endpoint.timeout):
             try:
                 # stream=True leaves the body unread, so that its size can be limited.
                 response: Any = await self._sdks[url].post(
-                    "/chat/completions",
+                    route.address(url),
                     cast_to=httpx2.Response,
                     content=content,
                     options={"headers": headers},
@@ -100,7 +105,7 @@ class Client:
                 try:
                     kind = response.headers.get("content-type", "")
                     streamed = "event-stream" in kind or (stream and "json" not in kind and "html" not in kind)
-                    return await read_reply(response.aiter_bytes(), streamed, sent)
+                    return await read_reply(response.aiter_bytes(), streamed, sent, route)
                 finally:
                     with anyio.CancelScope(shield=True):
                         await response.aclose()

@@ -7,13 +7,14 @@ from typing import Any
 
 from .failures import Failure, from_event
 from .reply import Reply
+from .routes import CHAT, Route
 
 MAX_REPLY_BYTES = 128 * 2**20
 
 
-async def read_reply(chunks: AsyncIterator[bytes], streamed: bool, sent: float) -> Reply:
+async def read_reply(chunks: AsyncIterator[bytes], streamed: bool, sent: float, route: Route = CHAT) -> Reply:
     """Return the reply in a response, or raise its `Failure`. `sent` is the request's `time.perf_counter()`."""
-    draft, pending, size = _Draft(), bytearray(), 0
+    draft, pending, size = _Draft(route), bytearray(), 0
     async for chunk in chunks:
         if (size := size + len(chunk)) > MAX_REPLY_BYTES:
             problem = f"The reply passed the limit of {MAX_REPLY_BYTES >> 20} MiB. Set max_tokens=."
@@ -66,7 +67,8 @@ def tool_calls(pieces: list[Any]) -> list[dict[str, Any]]:
 class _Draft:
     """A reply in the making. A whole message is read as a stream's only delta."""
 
-    def __init__(self) -> None:
+    def __init__(self, route: Route) -> None:
+        self.route = route
         self.content: list[str] = []
         self.reasoning: list[str] = []
         self.call_pieces: list[Any] = []
@@ -80,6 +82,8 @@ class _Draft:
 
     def read_line(self, line: bytearray) -> None:
         field, _, value = line.partition(b":")
+        if self.route.json_lines and line.strip():
+            field, value = b"data", line
         if field == b"error":
             raise from_event(_decoded(value))
         if field == b"data" and value.strip() not in (b"", b"[DONE]"):
@@ -90,12 +94,13 @@ class _Draft:
         try:
             if event.get("error") or event.get("object") == "error":
                 raise from_event(event.get("error") or event)
+            event = self.route.as_chat(event, part)
             self.usage = dict(event.get("usage") or self.usage)
             self.names |= {key: _joined([str(event[key])]) for key in ("model", "system_fingerprint") if event.get(key)}
             for choice in (event.get("choices") or [])[:1]:
                 self._read_choice(choice, part)
         except (AttributeError, KeyError, TypeError, ValueError):
-            raise Failure("bad_response", f"The response is no chat completion: {_excerpt(raw)}") from None
+            raise Failure("bad_response", f"The response is no {self.route.answer}: {_excerpt(raw)}") from None
 
     def _read_choice(self, choice: dict[str, Any], part: str) -> None:
         self.has_choice = choice.get(part) is not None

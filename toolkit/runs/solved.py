@@ -1,9 +1,155 @@
 """A run of `solve`."""
 
+import json
+import os
+import re
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from ..arguments import choice
+from ..checks.finding import Finding
+from ..checks.prompts import prompt_checks
+from ..checks.raw import raw_checks
+from ..checks.salts import salt_checks
+from ..coding.audit import Audit
+from ..coding.auditing import audit
+from ..coding.grading import Grade
+from ..coding.problems import Problem
+from ..coding.prompts import MODES, conversation_of, problem_of
+from ..coding.scorer import UnitTests, grades_of, last_used, mode_of, submissions_of
+from ..coding.syntax import parsed
+from ..conversations.conversation import Reference
+from ..errors import InputError
+from ..store.reader import Snapshot, read_snapshot
 from .run import Run
+from .scoring import Prompts, References
+
+_GRADE_COLUMNS = [
+    "outcome",
+    "passed",
+    "detail",
+    "repairs",
+    "prompt",
+    "reply",
+    "code",
+    "program",
+    "exit_status",
+    "stderr",
+]
 
 
 class SolveRun(Run):
-    """What `solve` returns."""
+    """What `solve` and `import_solutions` return."""
 
     workload = "solve"
+
+    @property
+    def problems(self) -> list[Problem]:
+        """The problems, as the store keeps them."""
+        return [problem_of(case) for case in read_snapshot(self.path).cases.values()]
+
+    def grades(self, tests: UnitTests | None = None) -> pd.DataFrame:
+        """Return a row for each reply: `condition, item, sample`, and the fields of its `Grade`."""
+        grades = grades_of(self.path, read_snapshot(self.path), _checked(tests or UnitTests()))
+        rows = [(*key[:3], *(getattr(each, name) for name in _GRADE_COLUMNS)) for key, each in grades.items()]
+        table = pd.DataFrame(rows, columns=["condition", "item", "sample", *_GRADE_COLUMNS])
+        return table.astype({"passed": "boolean", "exit_status": "Int64"})
+
+    def grade(self, condition: str, item: str, sample: int = 0, *, tests: UnitTests | None = None) -> Grade:
+        """Return one reply's grade."""
+        snapshot = read_snapshot(self.path)
+        choice("condition", condition, list(snapshot.arms))
+        rows = snapshot.replies(condition)
+        rows = rows[(rows["case"] == str(item)) & (rows["sample"] == sample)]
+        if rows.empty:
+            raise InputError(f"{condition!r} has no reply to {item!r} as sample {sample}. See run.frame().")
+        (only,) = grades_of(self.path, replace(snapshot, rows=rows), _checked(tests or UnitTests())).values()
+        return only
+
+    def audit(
+        self, tests: UnitTests | None = None, *, published: float | Mapping[str, float] | None = None, reruns: int = 2
+    ) -> Audit:
+        """Test the harness itself, and say what it gets wrong. No request is sent.
+
+        Args:
+            tests: The harness to audit. By default, the one with which the run was last scored.
+            published: A pass@1 from 0 to 1 that was expected of each arm, or a dict of them by condition.
+            reruns: How often to run each failure again, with other seeds.
+        """
+        return audit(self.path, _checked(tests or last_used(self.path)), published, reruns)
+
+    def export(self, path: str | os.PathLike[str], condition: str | None = None) -> Path:
+        """Write one arm's replies in human-eval's sample format. A run of one arm needs no `condition`.
+
+        `completion` is the extracted code, which can follow the prompt. `reply` is all that the model wrote, and is
+        what `import_solutions` reads back. A failed request is left out, with a warning, since it is no wrong answer.
+        """
+        snapshot = read_snapshot(self.path)
+        condition = next(iter(snapshot.arms)) if condition is None and len(snapshot.arms) == 1 else condition
+        if condition is None or condition not in snapshot.arms:
+            raise InputError(f"A file of samples holds one arm. Pass one of {list(snapshot.arms)} as condition=.")
+        rows = snapshot.replies(condition)
+        if failed := (snapshot.rows["condition"] == condition).sum() - len(rows):
+            warnings.warn(f"{failed} requests of {condition!r} have no reply, and are left out.", stacklevel=2)
+        file = Path(path).expanduser()
+        if file.resolve() == self.path:
+            raise InputError(f"{file} is the store itself. Name another file, such as 'samples.jsonl'.")
+        lines = "".join(json.dumps(sample) + "\n" for sample in _samples(replace(snapshot, rows=rows), condition))
+        try:
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(lines, encoding="utf-8")
+        except OSError as error:
+            raise InputError(f"Cannot write {file}: {error.strerror}. Choose another path.") from None
+        return file
+
+    def _own_scorers(self) -> Sequence[Any]:
+        return [UnitTests()]
+
+    def _references(self, snapshot: Snapshot) -> References:
+        problems = {name: problem_of(case) for name, case in snapshot.cases.items()}
+        solved = {name: Reference(each.stub + each.solution) for name, each in problems.items() if each.solution}
+        return lambda case, turn: solved.get(case)
+
+    def _prompts(self, snapshot: Snapshot) -> Prompts:
+        # A raw arm's judge reads the chat wording too: it states the task, and does not give the arm away.
+        return lambda condition, case, turn, sample: conversation_of(snapshot.cases[case], "chat").messages
+
+    def _findings(self, snapshot: Snapshot) -> Iterator[Finding]:
+        yield from raw_checks(snapshot)
+        for mode in MODES:
+            arms = {
+                name: arm for name, arm in snapshot.arms.items() if arm.endpoint and mode_of(snapshot, name) == mode
+            }
+            alike = replace(snapshot, arms=arms, rows=snapshot.rows[snapshot.rows["condition"].isin(arms)])
+            conversations = {name: conversation_of(case, mode) for name, case in snapshot.cases.items()}
+            yield from salt_checks(alike, conversations)
+            yield from prompt_checks(alike, conversations)
+        yield from super()._findings(snapshot)
+
+
+def _checked(tests: object) -> UnitTests:
+    if not isinstance(tests, UnitTests):
+        raise InputError(f"tests= needs a harness, such as UnitTests(extraction='first_block'), not {tests!r}.")
+    return tests
+
+
+def _samples(snapshot: Snapshot, condition: str) -> Iterator[dict[str, Any]]:
+    submissions = submissions_of(snapshot, UnitTests()).items()
+    for ((_, case, sample, _), each), reason in zip(submissions, snapshot.rows["finish_reason"], strict=True):
+        problem = problem_of(snapshot.cases[case])
+        # The code is whole, so it only has to leave the prompt's own function complete before it.
+        code = re.sub(r"^from __future__ .*\n", "", each.draft.code, flags=re.MULTILINE)
+        bridge = "" if not problem.stub else "\n" if parsed(problem.stub) else "\n    pass\n"
+        yield {
+            "task_id": int(case) if case.isdecimal() and str(int(case)) == case else case,
+            "completion": code and bridge + code,
+            "reply": each.draft.reply,
+            "sample": sample,
+            "finish_reason": reason,
+            "prompting": mode_of(snapshot, condition),
+        }

@@ -44,7 +44,7 @@ def tokens(text: str) -> list[str]:
 
 def prompt_tokens(request: Mapping[str, Any]) -> list[str]:
     """Return a request's prompt as the scripted server's tokens. Tools follow the first message."""
-    words: list[str] = []
+    words: list[str] = str(request.get("prompt", "")).split()
     for position, message in enumerate(request.get("messages", [])):
         words += [f"<{message['role']}>", *str(message.get("content") or "").split()]
         words += str(message.get("reasoning_content") or message.get("reasoning") or "").split()
@@ -71,6 +71,16 @@ def stream_events(response: Response, envelope: Mapping[str, Any]) -> list[Mappi
         {**head, "choices": []},
         b"data: [DONE]\n\n",
     ]
+
+
+def as_completion(event: Any) -> Any:
+    """Return a chat completion, or an event of its stream, as `/v1/completions` would send it."""
+    if isinstance(event, bytes):
+        return event
+    choices = [dict(choice) for choice in event["choices"]]
+    for choice in choices:
+        choice["text"] = (choice.pop("message", None) or choice.pop("delta")).get("content") or ""
+    return {**event, "object": "text_completion", "choices": choices}
 
 
 def _beside_content(response: Response) -> dict[str, Any]:

@@ -9,13 +9,16 @@ from typing import Any, Self
 from aiohttp import web
 
 from ..endpoints.endpoint import Endpoint
-from .script import Response, prompt_tokens, stream_events, tokens, whole_body
+from .script import Response, as_completion, prompt_tokens, stream_events, tokens, whole_body
 
 Script = Callable[[dict[str, Any]], str | Response]
 
 
 class ScriptedServer:
     """Answers chat requests by calling `script` with each request's body. Use it in a `with` block.
+
+    A raw request, which has a `prompt` in place of `messages`, is answered as by `/v1/completions`. For Ollama's
+    `/api/generate`, the script must give the `body` or `events` itself.
 
     Args:
         script: Returns the reply's text or a `Response`. It can be replaced while the server runs. If it raises, the
@@ -61,7 +64,8 @@ class ScriptedServer:
 
     async def _start(self) -> web.AppRunner:
         app = web.Application(client_max_size=2**28)
-        app.router.add_post("/v1/chat/completions", self._chat)
+        for path in ("/v1/chat/completions", "/v1/completions", "/api/generate"):
+            app.router.add_post(path, self._chat)
         app.router.add_route("*", "/{path:.*}", self._page)
         runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.1)
         await runner.setup()
@@ -103,6 +107,8 @@ class ScriptedServer:
                 events = stream_events(response, self._envelope(body, response))
             else:
                 payload = whole_body(response, self._envelope(body, response))
+            if "prompt" in body and response.status < 300:
+                payload, events = payload and as_completion(payload), events and list(map(as_completion, events))
         if payload is not None:
             raw = payload if isinstance(payload, bytes) else json.dumps(payload).encode()
             headers = {"Content-Type": "application/json", **response.headers}

@@ -1,0 +1,70 @@
+"""The public benchmarks that can be loaded by name."""
+
+import hashlib
+import http.client
+import os
+import urllib.error
+import urllib.request
+from pathlib import Path
+from typing import NamedTuple
+
+from ..cache import cache_folder
+from ..errors import InputError
+
+MAX_DOWNLOAD = 2**23
+DOWNLOAD_SECONDS = 30
+MBPP_SPLITS = {"prompt": range(1, 11), "test": range(11, 511), "validation": range(511, 601), "train": range(601, 975)}
+_HUMANEVAL = "https://github.com/openai/human-eval/raw/6d43fb980f9fee3c892a914eda09951f772ad10d/data"
+_MBPP = (
+    "https://raw.githubusercontent.com/google-research/google-research/f82046ba5aabbbb427dbfd38a254d26bff08b533/mbpp"
+)
+
+
+class Benchmark(NamedTuple):
+    """A file at its makers' address."""
+
+    url: str
+    sha256: str
+
+
+BENCHMARKS = {
+    "humaneval": Benchmark(
+        f"{_HUMANEVAL}/HumanEval.jsonl.gz", "b796127e635a67f93fb35c04f4cb03cf06f38c8072ee7cee8833d7bee06979ef"
+    ),
+    "mbpp": Benchmark(f"{_MBPP}/mbpp.jsonl", "ccf64ceae9c5403bf50a044cb6d505bfd2a2963ee58338ba268fd65beab92a9f"),
+    "mbpp-sanitized": Benchmark(
+        f"{_MBPP}/sanitized-mbpp.json", "ca95deaa9a01ef0a6f439f88bcf0dd3db3563d22f22aad6cae04ebb9a8d8c8e9"
+    ),
+}
+
+
+def is_benchmark(source: object) -> bool:
+    """Return whether a source names a benchmark. A file of that name wins."""
+    return isinstance(source, str) and source.lower() in BENCHMARKS and not Path(source).is_file()
+
+
+def mbpp_split(task_id: str) -> str | None:
+    """Return the split to which MBPP's authors assign a problem."""
+    number = int(task_id) if task_id.isdecimal() and len(task_id) < 5 else 0
+    return next((name for name, numbers in MBPP_SPLITS.items() if number in numbers), None)
+
+
+def benchmark_file(name: str) -> Path:
+    """Return a benchmark's file in the cache, downloading it unless a sound copy is there."""
+    url, sha256 = BENCHMARKS[name.lower()]
+    path = cache_folder() / "problems" / url.rpartition("/")[2]
+    by_hand = f"Fetch it some other way, and pass its path or save it as {path}."
+    try:
+        if path.is_file() and hashlib.sha256(path.read_bytes()).hexdigest() == sha256:
+            return path
+        with urllib.request.urlopen(url, timeout=DOWNLOAD_SECONDS) as response:
+            content = response.read(MAX_DOWNLOAD)
+        if (found := hashlib.sha256(content).hexdigest()) != sha256:
+            raise InputError(f"{url} gave a file with the SHA-256 {found}, not {sha256}. {by_hand}")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        (part := path.with_name(f"{path.name}.{os.getpid()}")).write_bytes(content)
+        return part.replace(path)
+    except (OSError, http.client.HTTPException) as error:
+        if isinstance(error, urllib.error.HTTPError):
+            error.close()
+        raise InputError(f"Cannot download {url}: {error}. {by_hand}") from None

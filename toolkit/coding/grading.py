@@ -1,0 +1,173 @@
+"""Grading a reply: extract its code, run it against the tests, and keep all the evidence."""
+
+import os
+from collections.abc import Generator, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import NamedTuple
+
+from ...analyses.comparing.markup import one_line
+from ..arguments import choice
+from ..endpoints.reply import Reply
+from ..errors import InputError
+from ..files.values import shown
+from .extraction import STRATEGIES, extract
+from .problems import Problem
+from .program import program_for
+from .prompts import MODES, prompt_text
+from .sandbox import MEMORY_MB, SECONDS, Execution, Limits, run_programs
+
+_ENDINGS = {
+    "end": ("passed", ""),
+    "assertion": ("wrong_answer", ""),
+    "exception": ("exception", ""),
+    "exit": ("exception", "The program stopped before the tests' end."),
+    "tasks": ("exception", "The program passed the limit on processes and threads."),
+    "syntax": ("syntax_error", ""),
+    "time": ("timeout", "The program passed the time limit."),
+    "memory": ("out_of_memory", "The program passed the memory limit."),
+    "starved": ("harness_error", "The machine was too busy to give the program its time. Grade it again."),
+    "lost": ("harness_error", ""),
+    "no code": ("no_code", "The reply holds no code."),
+    "untested": ("syntax_error", "The code is too long or too deeply nested to be read."),
+}
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class Grade:
+    """What came of one reply.
+
+    Attributes:
+        problem: The problem's id.
+        outcome: "passed", "wrong_answer", "exception", "syntax_error", "no_code", "cut_off" (the token limit ended
+            the reply within its code), "timeout", "out_of_memory", or "harness_error", which is no score.
+        detail: The failed assert, the error, or the limit that was passed.
+        code: What was extracted, with what the prompt gave. `repairs` lists what that took.
+        program: All that was run: the code, a guard and the tests.
+        exit_status: The program's; negative for a signal, and None if nothing was run.
+        stderr: The last 16 KiB of it.
+    """
+
+    problem: str
+    outcome: str
+    detail: str
+    prompt: str
+    reply: str
+    code: str
+    repairs: tuple[str, ...]
+    program: str
+    exit_status: int | None
+    stderr: str
+    seconds: float
+
+    @property
+    def passed(self) -> bool | None:
+        """Whether the tests ran to their end. None after a harness error."""
+        return None if self.outcome == "harness_error" else self.outcome == "passed"
+
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        """Write the program as a file for plain `python`, which runs it with no sandbox and no limits."""
+        file = Path(path).expanduser()
+        try:
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(self.program or 'raise SystemExit("The reply holds no code.")\n', encoding="utf-8")
+        except OSError as error:
+            raise InputError(f"Cannot write {file}: {error.strerror}. Choose another path.") from None
+        return file
+
+    def __repr__(self) -> str:
+        return one_line(f"<Grade of {self.problem}: {self.outcome}{f' ({self.detail})' if self.detail else ''}>")
+
+
+class Submission(NamedTuple):
+    """A reply that is ready to run."""
+
+    draft: Grade
+    tested: bool
+    cut_within_code: bool
+
+    def graded(self, execution: Execution | None) -> Grade:
+        """Return the grade, given how the program ended. A reply with no code has no execution."""
+        execution = execution or Execution("no code")
+        ending = "untested" if execution.ending == "end" and not self.tested else execution.ending
+        outcome, detail = _ENDINGS.get(ending, _ENDINGS["exit"])
+        if self.cut_within_code and outcome not in ("passed", "harness_error"):
+            outcome = "cut_off"
+        return replace(
+            self.draft,
+            outcome=outcome,
+            detail=detail or execution.error,
+            exit_status=execution.exit_status,
+            stderr=execution.stderr,
+            seconds=execution.seconds,
+        )
+
+
+def grade(
+    problem: Problem,
+    reply: str | Reply,
+    mode: str = "chat",
+    *,
+    extraction: str = "robust",
+    finish_reason: str | None = None,
+    seconds: float = SECONDS,
+    memory_mb: int = MEMORY_MB,
+    sandbox: str = "bubblewrap",
+) -> Grade:
+    """Run the code in a reply against a problem's tests, in a sandbox.
+
+    `mode` is how the model was prompted: "chat" or "raw". With `finish_reason="length"`, a failure whose code runs to
+    the end of the reply is `cut_off`. The other options are those of `UnitTests`.
+    """
+    if not isinstance(problem, Problem):
+        raise InputError(f"grade() needs one of the problems that load_problems returns, not {shown(problem)}.")
+    if isinstance(reply, Reply):
+        if reply.status != "ok":
+            raise InputError(f"This request failed ({reply.status}), so there is no reply to grade. Send it again.")
+        reply, finish_reason = reply.content, finish_reason or reply.finish_reason
+    if not isinstance(reply, str):
+        raise InputError(f"grade() needs the reply's text, not {shown(reply)}.")
+    choice("mode", mode, MODES)
+    choice("extraction", extraction, STRATEGIES)
+    limits = Limits(seconds=seconds, memory_mb=memory_mb, sandbox=sandbox)
+    return grade_all([submit(problem, reply, mode, extraction, finish_reason)], limits)[0]
+
+
+def submit(problem: Problem, reply: str, mode: str, strategy: str, finish_reason: str | None = None) -> Submission:
+    """Extract a reply's code and build its program."""
+    cut = finish_reason == "length"
+    code, repairs, open_ended = extract(problem, reply, mode, strategy, cut)
+    program, tested = program_for(problem, code) if code else ("", False)
+    draft = Grade(
+        problem=problem.id,
+        outcome="harness_error",
+        detail="",
+        prompt=prompt_text(problem, mode),
+        reply=reply,
+        code=code,
+        repairs=repairs,
+        program=program,
+        exit_status=None,
+        stderr="",
+        seconds=0.0,
+    )
+    return Submission(draft, tested, cut and open_ended)
+
+
+def executions_of(
+    programs: Sequence[str], limits: Limits, workers: int | None = None, seed: int = 0
+) -> Generator[tuple[str, Execution]]:
+    """Yield each distinct program with how it ended."""
+    distinct = list(dict.fromkeys(filter(None, programs)))
+    with closing(run_programs(distinct, limits, workers=workers, seed=seed)) as results:
+        for position, execution in results:
+            yield distinct[position], execution
+
+
+def grade_all(
+    submissions: Sequence[Submission], limits: Limits, workers: int | None = None, seed: int = 0
+) -> list[Grade]:
+    """Run the submissions side by side, and return their grades in order."""
+    ended = dict(executions_of([each.draft.program for each in submissions], limits, workers, seed))
+    return [each.graded(ended.get(each.draft.program)) for each in submissions]

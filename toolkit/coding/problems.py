@@ -1,0 +1,185 @@
+"""Code problems in the forms of HumanEval (Chen et al., 2021) and MBPP (Austin et al., 2021)."""
+
+import ast
+import builtins
+import keyword
+import os
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ..arguments import choice
+from ..conversations.fields import Fields
+from ..errors import InputError
+from ..files.records import unwrapped
+from ..files.values import Place, shown
+from .benchmarks import MBPP_SPLITS, benchmark_file, is_benchmark, mbpp_split
+from .sources import source_values
+from .syntax import DEFINITIONS, attempt, bound_names, called_names, parsed, unix_lines, used_names
+
+
+@dataclass(frozen=True, repr=False)
+class Problem:
+    """A task and the tests that decide it. `load_problems` makes them.
+
+    Attributes:
+        prompt: Unfinished code, as in HumanEval, or the task in words, as in MBPP.
+        tests: Python that runs after the solution, and raises if it is wrong.
+        entry_point: The name of the function under test.
+        solution: The reference solution, if there is one. Where the prompt is code, it continues the prompt.
+        example: The test that is shown with a task in words. It is empty where the prompt is code.
+    """
+
+    id: str
+    _: KW_ONLY
+    prompt: str
+    tests: str
+    entry_point: str
+    solution: str | None = None
+    example: str = ""
+    metadata: Mapping[str, Any] = field(default_factory=dict, hash=False)
+
+    @property
+    def stub(self) -> str:
+        """The code that the prompt gives: none, for a task in words."""
+        return "" if self.example else self.prompt
+
+    def __repr__(self) -> str:
+        return f"<Problem {self.id}: {self.entry_point}>"
+
+
+def load_problems(path: Any, *, split: str | None = None) -> list[Problem]:
+    """Load problems in HumanEval's or MBPP's form.
+
+    Args:
+        path: "humaneval", "mbpp" or "mbpp-sanitized", which are downloaded once and checked against their hashes;
+            or a file, a DataFrame, or a list of records or of problems.
+        split: Keep only this split: MBPP's "test", "validation", "train" or "prompt", or a value of a `split` field.
+    """
+    source = benchmark_file(path) if is_benchmark(path) else path
+    problems: dict[str, Problem] = {}
+    for place, problem in _problems(source):
+        if problems.setdefault(problem.id, problem) is not problem:
+            raise place.error(f"the id {problem.id!r} is used twice. Give each problem its own.")
+    if not problems:
+        raise InputError(f"{path if isinstance(path, str | os.PathLike) else 'The data'} holds no problems.")
+    if split is None:
+        return list(problems.values())
+    splits = {name: _split(problem) for name, problem in problems.items()}
+    if not any(splits.values()):
+        raise InputError(f"These problems have no splits. Drop split=, which is for MBPP's {list(MBPP_SPLITS)}.")
+    choice("split", split, list(dict.fromkeys(filter(None, splits.values()))))
+    return [problem for name, problem in problems.items() if splits[name] == split]
+
+
+def demo_problems() -> list[Problem]:
+    """Return a dozen easy, model-written problems in HumanEval's form. Most prompts hold an import or a helper."""
+    return load_problems(Path(__file__).with_name("demo.jsonl"))
+
+
+def _split(problem: Problem) -> str | None:
+    if "split" in problem.metadata:
+        return str(problem.metadata["split"])
+    return mbpp_split(problem.id) if problem.example else None
+
+
+def _problems(source: Any) -> Iterator[tuple[Place, Problem]]:
+    source = [source] if isinstance(source, Problem | Mapping) else source
+    source = list(source) if isinstance(source, Iterator) else source
+    if isinstance(source, list | tuple) and all(isinstance(each, Problem) for each in source):
+        yield from ((Place("The list", "record", number), each) for number, each in enumerate(source, 1))
+        return
+    values = list(source_values(source, "problems"))
+    if len(values) == 1 and isinstance(only := values[0][1], dict):
+        # Records may be wrapped, or keyed by their ids as human-eval's read_problems gives them.
+        inner = list(only.values()) if all(isinstance(each, dict) for each in only.values()) else unwrapped(only)
+        values = [(Place(values[0][0].source, "record", n), each) for n, each in enumerate(inner or [], 1)] or values
+    for position, (place, value) in enumerate(values):
+        record = Fields(value, place)
+        name = record.label("task_id", "id") or str(position)
+        yield place, (_described if record.peek("test_list") is not None else _unfinished)(name, record)
+
+
+def _unfinished(name: str, record: Fields) -> Problem:
+    prompt, tests, entry_point = _needed(record, "prompt"), _needed(record, "test"), _needed(record, "entry_point")
+    entry_point = _name(entry_point.strip(), record)
+    if not re.search(rf"^(async +)?(def|class) +{entry_point}\b", prompt, re.MULTILINE):
+        raise record.place.error(
+            f"the prompt does not start a function {entry_point!r}. Mend 'entry_point', or, for a task in words, "
+            "give its asserts as 'test_list'."
+        )
+    tree = _tests(tests, "test", record)
+    outermost = [node for node in tree.body if not isinstance(node, DEFINITIONS)]
+    if "check" in bound_names(tree.body) and "check" not in called_names(outermost):
+        tests = f"{tests.rstrip()}\n\n\ncheck({entry_point})\n"
+    elif entry_point not in used_names(tree.body) or not called_names(outermost):
+        raise record.place.error(f"'test' never calls {entry_point!r}. Define check(candidate) in it, or add asserts.")
+    solution = _text(record, "canonical_solution", "solution")
+    return Problem(
+        name, prompt=prompt, tests=tests, entry_point=entry_point, solution=solution, metadata=record.metadata()
+    )
+
+
+def _described(name: str, record: Fields) -> Problem:
+    asserts, imports = _lines(record, "test_list"), _lines(record, "test_imports")
+    if not asserts:
+        raise record.place.error("'test_list' is empty, so any reply would pass. Add an assert.")
+    prompt, solution = _needed(record, "text", "prompt").strip(), _text(record, "code", "solution")
+    setup = [*imports, _text(record, "test_setup_code") or ""]
+    tests = "\n".join([*setup, *asserts]).strip("\n") + "\n"
+    tree = _tests(tests, "test_list", record)
+    called = called_names(_tests("\n".join(asserts), "test_list", record).body)
+    reference = parsed(solution or "")
+    own = bound_names(reference.body) if reference else set()
+    given = bound_names(tree.body) | set(dir(builtins))
+    likely = [each for each in called if each in own] or [each for each in called if each not in given]
+    entry_point = _text(record, "entry_point") or next(iter(likely), None)
+    if entry_point is None:
+        raise record.place.error("cannot tell which function 'test_list' tests. Name it in 'entry_point'.")
+    record.take("challenge_test_list")
+    return Problem(
+        name,
+        prompt=prompt,
+        tests=tests,
+        entry_point=_name(entry_point.strip(), record),
+        solution=solution,
+        example=asserts[0].strip(),
+        metadata=record.metadata(),
+    )
+
+
+def _text(record: Fields, *names: str) -> str | None:
+    value = record.take(*names)
+    if not isinstance(value, str | None):
+        raise record.place.error(f"{names[0]!r} is {shown(value)}. Make it text.")
+    return unix_lines(value) if value and value.strip() else None
+
+
+def _needed(record: Fields, *names: str) -> str:
+    if (text := _text(record, *names)) is None:
+        raise record.place.error(
+            f"{names[0]!r} is missing, among {shown(list(record.record))}. A problem needs 'prompt', 'entry_point' and "
+            "'test', as in HumanEval, or 'text' and 'test_list', as in MBPP."
+        )
+    return text
+
+
+def _lines(record: Fields, name: str) -> list[str]:
+    lines = record.items(name)
+    if not all(isinstance(line, str) for line in lines):
+        raise record.place.error(f"{name!r} is {shown(lines)}. Make it a list of lines of Python.")
+    return [unix_lines(line) for line in lines if line.strip()]
+
+
+def _name(name: str, record: Fields) -> str:
+    if not name.isidentifier() or keyword.iskeyword(name):
+        raise record.place.error(f"'entry_point' is {shown(name)}. Make it the name of the function under test.")
+    return name
+
+
+def _tests(code: str, name: str, record: Fields) -> ast.Module:
+    if isinstance(tree := attempt(code), SyntaxError):
+        raise record.place.error(f"{name!r} is not valid Python ({tree}). Mend it.")
+    return tree

@@ -1,0 +1,62 @@
+"""The exact program that is run: the solution, a guard round its function, and the tests."""
+
+from .extraction import bound_by_tests
+from .problems import Problem
+from .syntax import bound_names, parsed
+
+_GUARD = """
+
+# Diptych's guard, and then the tests.
+def _diptych_guard(name, *shared):
+    import functools, os, random, sys
+    from builtins import Exception, SystemExit, dict, frozenset, globals, id, int, isinstance
+    from builtins import list, object, set, tuple, type
+
+    if "PYTHONHASHSEED" not in os.environ:  # it fixes the order of sets
+        os.execve(sys.executable, sys.orig_argv, {**os.environ, "PYTHONHASHSEED": "0"})
+    random.seed(os.environ["PYTHONHASHSEED"])
+    scope = globals()
+    if name not in scope:
+        raise NameError(f"name {name!r} is not defined")
+    own = {key: scope[key] for key in (name, *shared) if key in scope}
+
+    def equals_anything(result):
+        pending, seen = [result], set()
+        for value in pending:
+            if type(value) in (int, type(""), type(0.0)) or id(value) in seen:
+                continue
+            seen.add(id(value))
+            try:
+                if value == object() or (value == 0 and value == 1):
+                    return True
+            except Exception:
+                pass
+            if isinstance(value, (list, tuple, set, frozenset, dict)):
+                pending += [*value, *value.values()] if isinstance(value, dict) else value
+
+    def call(*args, **kwargs):
+        theirs = {key: scope[key] for key in own}
+        scope.update(own)  # the solution sees its own helpers, whatever names the tests use
+        try:
+            result = own[name](*args, **kwargs)
+        except SystemExit as stop:
+            raise RuntimeError("the solution tried to end the program") from stop
+        finally:
+            scope.update(theirs)
+        assert not equals_anything(result), "the result claims to equal anything"
+        return result
+
+    if not isinstance(own[name], type):
+        scope[name] = functools.wraps(own[name])(call)
+
+
+"""
+
+
+def program_for(problem: Problem, code: str) -> tuple[str, bool]:
+    """Return the program, and whether it holds the tests. Broken code stands alone, lest it swallow them."""
+    if (tree := parsed(code)) is None:
+        return code, False
+    names = [problem.entry_point, *sorted(bound_names(tree.body) & bound_by_tests(problem))]
+    guard = f"{_GUARD}_diptych_guard({', '.join(map(repr, names))})"
+    return f'{code.rstrip()}\n{guard}\n\n{problem.tests}\nprint("The tests ran to their end.")\n', True

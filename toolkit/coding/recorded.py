@@ -1,0 +1,143 @@
+"""Replies that were recorded elsewhere, and the sample format of OpenAI's human-eval."""
+
+import hashlib
+import os
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from ..arguments import choice
+from ..checks.finding import some
+from ..conversations.fields import Fields
+from ..endpoints.reply import Reply
+from ..errors import InputError
+from ..files.values import fold, shown
+from ..runs.solved import SolveRun
+from ..store.artifacts import save_artifact
+from ..store.database import transaction
+from ..store.writer import launch, store_path
+from .problems import Problem, load_problems
+from .prompts import MODES, case_of
+from .sources import source_values
+
+_TEXT = ("reply", "completion_raw", "completion", "content", "solution", "response", "output")
+_VERDICTS = {"true": True, "1": True, "1.0": True, "false": False, "0": False, "0.0": False}
+
+
+class _Recorded(NamedTuple):
+    reply: Reply
+    mode: str
+    verdict: bool | None
+
+
+def import_solutions(
+    source: Any,
+    problems: Any,
+    *,
+    name: str | None = None,
+    store: str | os.PathLike[str] | None = None,
+    mode: str | None = None,
+    model: str | None = None,
+    column: str | None = None,
+    partial: bool = False,
+) -> SolveRun:
+    """Add replies that were made elsewhere to a store, to be graded, audited and compared with no endpoint.
+
+    Args:
+        source: A file, DataFrame or list with `task_id` and `completion`, as human-eval has it, or with the columns
+            of `run.frame()`. A problem's rows are its samples. A `passed` column is kept for the audit.
+        problems: What `load_problems` returns, or anything that it takes.
+        name: The arm's name; by default "recorded". A table with a `condition` column names its own arms.
+        store: A new store, or one that holds the same problems.
+        mode: How the model was prompted: "chat" or "raw". By default a `prompting` column says, or else "chat",
+            under which a bare body still continues the prompt.
+        model: The model's name, by which the audit finds arms that differ only in their prompting.
+        column: The column that holds the replies, where it is not `reply`, `completion` or `content`.
+        partial: Count problems that have no reply as failed requests, in place of refusing the source.
+    """
+    choice("mode", mode, (None, *MODES))
+    known = {problem.id: problem for problem in load_problems(problems)}
+    arms = _arms(list(_rows(source, column)), known, name, mode)
+    for arm, rows in arms.items():
+        _fill_gaps(arm, rows, known, partial)
+    path = store_path(store)
+    with launch(path, SolveRun.workload) as writer, transaction(writer.connection):
+        writer.add_cases(map(case_of, known.values()))
+        writer.begin({"imported": list(arms)})
+        for arm, rows in arms.items():
+            # The hash makes importing the same replies again harmless, and other replies under this name an error.
+            settings = {"imported": hashlib.sha256(repr(sorted(rows.items())).encode()).hexdigest()[:16]}
+            settings |= {"prompting": "raw"} if next(iter(rows.values())).mode == "raw" else {}
+            writer.add_condition(arm, settings | ({"model": str(model)} if model else {}))
+            writer.plan((arm, case, sample) for case, sample in rows)
+            for (case, sample), row in rows.items():
+                writer.save((arm, case, sample), 1, row.reply)
+                if row.verdict is not None:
+                    save_artifact(writer.connection, "verdict", (arm, case, sample, 1), row.verdict)
+    return SolveRun(path)
+
+
+def _rows(source: Any, column: str | None) -> Iterator[tuple[Fields, Reply]]:
+    rows = [Fields(value, place) for place, value in source_values(source, "solutions")]
+    columns = list(dict.fromkeys(name for row in rows for name in row.record))
+    present = {fold(name) for name in columns}
+    text = next((name for name in ([column] if column else _TEXT) if fold(str(name)) in present), None)
+    if text is None:
+        raise InputError(f"Found no replies among the columns {shown(columns)}. Name their column with column=.")
+    for row in rows:
+        yield row, _reply(row, text)
+
+
+def _reply(row: Fields, column: str) -> Reply:
+    text, error, status = row.take(column), row.take("error"), (row.label("status") or "").lower()
+    if not isinstance(text, str | None):
+        raise row.place.error(f"{column!r} is {shown(text)}. Make it the reply's text, with a row for each sample.")
+    # Other harnesses put their verdict in `status`, so a row fails only if it has no text. A gap may be a lost reply.
+    if text or status == "ok" or (text is not None and not error and not status):
+        return Reply(content=text or "", finish_reason=row.label("finish_reason"))
+    return Reply(status=status or "missing", error=str(error or f"No reply at {row.place.unit} {row.place.number}."))
+
+
+def _arms(
+    rows: list[tuple[Fields, Reply]], problems: Mapping[str, Problem], name: str | None, mode: str | None
+) -> dict[str, dict[tuple[str, int], _Recorded]]:
+    arms: dict[str | None, dict[tuple[str, int], _Recorded]] = defaultdict(dict)
+    drawn: Counter[tuple[str | None, str]] = Counter()
+    for row, reply in rows:
+        condition, case, sample = row.label("condition"), _problem_id(row, problems), row.number("sample")
+        sample = drawn[condition, case] if sample is None else sample
+        drawn[condition, case] += 1
+        if not isinstance(sample, int) or not 0 <= sample < 2**31 or (case, sample) in arms[condition]:
+            raise row.place.error(f"{case!r} has the sample {sample}. Number its samples 0, 1, 2, or drop 'sample'.")
+        own = mode or (row.label("prompting") or "chat").lower()
+        if own not in MODES or own != next((each.mode for each in arms[condition].values()), own):
+            raise row.place.error(f"'prompting' is {own!r}. Make it 'chat' or 'raw', the same for a whole arm.")
+        arms[condition][case, sample] = _Recorded(reply, own, _VERDICTS.get(str(row.take("passed")).strip().lower()))
+    if len(arms) > 1 and (name is not None or None in arms):
+        raise InputError("Name the imported arm with name=, or each row's arm in a 'condition' column, but not both.")
+    return {str(name or arm or "recorded"): replies for arm, replies in arms.items()}
+
+
+def _fill_gaps(
+    arm: str, rows: dict[tuple[str, int], _Recorded], problems: Mapping[str, Problem], partial: bool
+) -> None:
+    """A pass rate over only the problems that were answered would flatter the model."""
+    answered, mode = {case for case, _ in rows}, next(iter(rows.values())).mode
+    absent = [name for name in problems if name not in answered]
+    if absent and not partial:
+        raise InputError(
+            f"{arm!r} has no reply to {len(absent)} of {len(problems)} problems: {some(absent)}. "
+            "Pass only the problems that were run, or partial=True to count the rest as failed requests."
+        )
+    for name in absent:
+        rows[name, 0] = _Recorded(Reply(status="missing", error="No reply was recorded."), mode, None)
+
+
+def _problem_id(row: Fields, problems: Mapping[str, Problem]) -> str:
+    if (name := row.label("task_id", "item", "problem", "id")) is None:
+        raise row.place.error("the reply names no problem. Add 'task_id'.")
+    # EvalPlus writes MBPP's 2 as "Mbpp/2".
+    for spelling in (name, name.lower().removeprefix("mbpp/")):
+        if spelling in problems:
+            return spelling
+    raise row.place.error(f"there is no problem {name!r}. The problems are {some(problems)}; load the right ones.")
