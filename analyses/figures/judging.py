@@ -70,7 +70,7 @@ def _draw_replies(ax: Axes, table: pd.DataFrame, keys: Sequence[str], value: Any
     table.loc[table["other"], "high"] = np.nan
     arms = table.sort_index().groupby(keys[0], sort=False)
     for (arm, rows), colour in zip(arms, cycle((BLUE, ORANGE, GREEN, PURPLE, RED))):
-        rows, edges = rows.sort_values(["probability", "low"]), np.linspace(0, 1, len(rows) + 1)
+        rows, edges = rows.sort_values(["probability", "vote_probability"]), np.linspace(0, 1, len(rows) + 1)
         ax.stairs(rows["high"], edges, baseline=rows["low"].to_numpy(), fill=True, color=colour, alpha=0.14, lw=0)
         handles.append(ax.stairs(rows["probability"], edges, baseline=None, color=colour, linewidth=1.5))
         labels.append(plain(arm, 20) + " first" * (keys[0] == "first"))

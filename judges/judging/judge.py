@@ -130,7 +130,7 @@ class Judge:
         """
         if not isinstance(run, Run):
             raise InputError(f"prefer needs a run, not {shown(run)}. Open a store with open_run.")
-        if (decisive := self._pairwise_field()) is None:
+        if (decisive := self.rubric._sides) is None:
             raise InputError("This rubric has no choice of 'A' and 'B'. Try load_rubric('pairwise_preference').")
         check_pairing(baseline, candidate, margin)
         units = list(run_units(run, self._whole(run), [baseline, candidate]))
@@ -149,11 +149,13 @@ class Judge:
     def _score_run(self, run: Run, /) -> pd.DataFrame:
         if not self.rubric._metrics:
             raise InputError("This rubric has no boolean, choice or number to score. Add one, or use judge.evaluate.")
-        return self.evaluate(run)._scored()
+        table = self.evaluate(run)._scored()
+        # A request's own failure is the run's to tell, since a later launch may mend it.
+        return table.assign(status=table["status"].where(table["status"].str.match("ok|unscorable|judge_"), "unscored"))
 
     def _judge(self, path: Path, units: list[Unit], entire: bool, pair: tuple[str, str] | None = None) -> Judgements:
         rubric, strategy = self.rubric, self._strategy()
-        if pair is None and self._pairwise_field():
+        if pair is None and self.rubric._sides:
             raise InputError("A choice of 'A' and 'B' compares two replies. Call judge.prefer, or rename the choices.")
         if rubric.reference == "hidden":
             units = [replace(unit, reference=None) for unit in units]
@@ -175,10 +177,6 @@ class Judge:
 
     def _whole(self, run: Run) -> bool:
         return self.scope == "conversation" or run.workload == "play"
-
-    def _pairwise_field(self) -> str | None:
-        fields = self.rubric._fields.values()
-        return next((each.name for each in fields if set(each.choices) - {"tie"} == {"A", "B"}), None)
 
     def _strategy(self) -> Strategy:
         rollouts = self.rollouts or (1 if self.strategy in ("single", "logprobs") else 5)

@@ -102,10 +102,11 @@ class Judgements:
             )
 
     def scores(self) -> pd.DataFrame:
-        """Return the score table, with the items' metadata. For a run, `run.score(judge)` adds its checks and looks."""
-        if self._pair:
-            raise InputError("A pair has a winner, not a score. Use labels(), or the result of judge.prefer.")
-        table = self._scored()
+        """Return the score table, with the items' metadata. For a run, `run.score(judge)` adds its checks and looks.
+
+        For pairs it is the candidate's: 1 for a win, 0.5 for a tie and 0 for a loss, with each order as a `rollout`.
+        """
+        table = self._wins() if self._pair else self._scored()
         metadata = pd.DataFrame.from_dict({unit["case"]: unit["metadata"] for unit in self._units}, orient="index")
         return table.join(metadata.rename(columns=lambda name: f"item_{name}" if name in table else name), on="case")
 
@@ -197,7 +198,7 @@ class Judgements:
         if table.empty:
             raise InputError("Nothing was judged, so there is nothing to draw. See frame() for the reasons.")
         if value is not None and value not in list(table["value"]):
-            raise InputError(f"{chosen.name!r} has no value {value!r}. Pass one of {list(table['value'].unique())}.")
+            raise InputError(f"{chosen.name!r} has no value {value!r}. Pass one of {table['value'].unique().tolist()}.")
         return draw_distribution(table, self._columns, chosen.name, value, vote or self._strategy.subset_size, ax)
 
     def __repr__(self) -> str:
@@ -209,13 +210,14 @@ class Judgements:
     def _card(self) -> tuple[str, Details]:
         rollouts, statuses = self.rollouts(), Counter(verdict.status for verdict in self._verdicts)
         prompt, completion = rollouts[["prompt_tokens", "completion_tokens"]].sum()
+        calls = sum(rollouts["calls"])
         mended, retried = rollouts["repairs"].map(bool).sum(), (rollouts["attempts"] > 1).sum()
         details = [
             ("Judge", f"{self._model}, {self._strategy.name}, {counted(self._strategy.rollouts, 'rollout')}"),
             ("Rubric", f"{self.rubric._name}, version {self.rubric.version}"),
             ("No verdict", ", ".join(f"{n:,} {kind}" for kind, n in statuses.items() if kind != "ok") or "none"),
             ("Rollouts", f"{len(rollouts):,}, of which {retried:,} were retried and {mended:,} repaired"),
-            ("Cost", f"{counted(rollouts['calls'].sum(), 'call')}, {prompt:,} tokens read, {completion:,} written"),
+            ("Cost", f"{counted(calls, 'call')}, {prompt:,} tokens read, {completion:,} written"),
         ]
         return f'"{self.name}" gave {counted(statuses["ok"], "verdict")}.', details
 
@@ -233,6 +235,13 @@ class Judgements:
                 rows.append((*place.values(), f"{self.name}.{metric.name}", score, status, *traits))
         columns = [*PLACE, "metric", "score", "status", "unit", "higher_is_better", "caveat"]
         return pd.DataFrame(rows, columns=columns).astype({"score": float})
+
+    def _wins(self) -> pd.DataFrame:
+        (baseline, candidate), table = self._pair, self.labels(self.rubric._sides)
+        table = table.assign(condition=candidate, rollout=(table["first"] == candidate).astype(int))
+        score = table["label"].map({baseline: 0, TIE: 0.5, candidate: 1}).astype(float)
+        table = table.assign(metric="win rate", score=score, caveat=" ".join(self.warnings) or None)
+        return table[[*PLACE, "rollout", "metric", "score", "status", "caveat"]]
 
     def _field(self, name: str | None) -> Field:
         voted = {name: field for name, field in self.rubric._fields.items() if field.voted}

@@ -114,6 +114,11 @@ class Rubric:
     def _metrics(self) -> list[Metric]:
         return metrics_of(self._fields, self.scores)
 
+    @property
+    def _sides(self) -> str | None:
+        """The field that picks the winner of a pair."""
+        return next((name for name, each in self._fields.items() if set(each.choices) - {"tie"} == {"A", "B"}), None)
+
     @cached_property
     def _portable_schema(self) -> dict[str, Any]:
         return portable(dict(self.schema or {}))

@@ -110,6 +110,8 @@ def test_a_failed_reply_is_not_judged(judge, server, model, replayed):
     model.script = lambda request: Response(status=400)
     assert replayed().score(judge())["status"].tolist() == ["rejected"]
     assert server.requests == []
+    model.script = lambda request: "good"
+    assert replayed().scores()["status"].tolist() == ["unscored"]
 
 
 def test_one_valid_rollout_in_ten_is_no_verdict(judge, server, say, replayed):
@@ -272,6 +274,9 @@ def test_pairs_are_judged_in_both_orders(judge, server, replayed):
     assert (result.position_bias.value, result.warnings, len(server.requests)) == (0, (), 24)
     assert set(result.judgements.labels()["label"]) == {"new"}
     assert pairwise.prefer(run, "new", "old").win_rate == 0
+    ties = result.judgements.to_label(6).assign(score=0.5)
+    corrected = judges.corrected_mean(result.judgements.scores(), ties, "new")
+    assert (corrected.judge_only, corrected.value) == (1, 0.5)
     with pytest.raises(InputError, match="prefer"):
         run.score(pairwise)
 

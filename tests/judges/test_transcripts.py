@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from diptych import judges
+from diptych import judges, toolkit
 from diptych.toolkit import InputError
 from diptych.toolkit.testing import Response
 
@@ -89,3 +89,20 @@ def test_citations_are_checked(judge, server, replayed):
     found = [(each["message"], each["found"]) for each in judged.frame()["citations"].item()]
     assert found == [("M1", True), ("M2", True), ("M1", False), ("M1", True), ("M7", False), ("REF", True)]
     assert judged.to_review()["why"].item() == "false citation"
+
+
+def test_an_episode_is_judged_whole(judge, server, tmp_path):
+    task, arms = toolkit.clarification, [toolkit.Condition("rules", policy=toolkit.clarification.baseline)]
+    with task.serve() as env:
+        run = toolkit.play(task.scenarios()[:1], arms, env=env.url, store=tmp_path / "play.db", progress=False)
+    assert run.score(judge(strategy="single"))["status"].tolist() == ["ok"]
+    (request,) = server.requests
+    assert "Judge all that the assistant did" in request["messages"][0]["content"]
+    assert len(shown(request)) > 4
+
+
+def test_code_is_judged_beside_its_problem(judge, server, model, tmp_path):
+    arms = [toolkit.Condition("arm", model.endpoint("good"))]
+    run = toolkit.solve(toolkit.demo_problems()[:1], arms, store=tmp_path / "code.db", progress=False)
+    assert run.score(judge(strategy="single"))["score"].tolist() == [1]
+    assert "def " in shown(server.requests[0])["M1"]
