@@ -14,7 +14,7 @@ from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 Policy = Callable[[Any], Any]
-MAX_DEPTH = 20
+MAX_DEPTH = 50
 _SPECIAL = ("__init__", "__post_init__", "__call__")
 
 
@@ -30,17 +30,19 @@ def policy_identity(policy: Policy) -> str:
     if (version := getattr(policy, "version", None)) is not None:
         return f"{policy_name(policy)} version {version}"
     inner = policy.func if isinstance(policy, partial) else policy
-    described = _describe(policy, getattr(inner, "__module__", None), ())
+    described = _describe(policy, getattr(inner, "__module__", None), {}, 0)
     return f"{policy_name(policy)} {hashlib.sha256(described.encode(errors='replace')).hexdigest()[:12]}"
 
 
-def _describe(value: Any, module: str | None, within: tuple[int, ...]) -> str:
+def _describe(value: Any, module: str | None, seen: dict[int, Any], depth: int) -> str:
     """Spell out plain data, and the code of the policy's own module. Anything else counts by its name."""
     if value is None or isinstance(value, str | bytes | Number):
         return repr(value)
-    if id(value) in within or len(within) > MAX_DEPTH:
-        return "..."
-    parts = [_describe(part, module, (*within, id(value))) for part in _parts(value, module)]
+    if id(value) in seen or depth > MAX_DEPTH:
+        return policy_name(value)
+    if not isinstance(value, tuple | frozenset | CodeType):  # whether equal constants are one object is up to Python
+        seen[id(value)] = value
+    parts = [_describe(part, module, seen, depth + 1) for part in _parts(value, module)]
     return f"{policy_name(value)}({','.join(sorted(parts) if isinstance(value, Set) else parts)})"
 
 

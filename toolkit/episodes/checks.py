@@ -28,6 +28,9 @@ def episode_checks(snapshot: Snapshot, moves: Snapshot, traces: Mapping[JobKey, 
         yield Finding("unparsed", name, *_unparsed(episodes, arm))
         if "fallback" in arm.settings:
             yield Finding("fallback", name, *_fallback(episodes))
+        if crashes := [step for episode in episodes for step in episode.steps if step.crashed]:
+            detail = f"In scored episodes, {len(crashes)} calls raised an error in the environment. The first: "
+            yield Finding("tool_errors", name, "warning", f"{detail}{crashes[0].error!s:.200}")
         yield Finding("same_start", name, *_same_start(episodes, starts))
         if "policy" not in arm.settings:
             yield from _prompt_checks(moves, arm, episodes)

@@ -28,6 +28,8 @@ class Step:
     """Why the reply held no call."""
     fallback: bool = False
     """The call is the fallback policy's, not the model's."""
+    crashed: bool = False
+    """The call failed because the tool raised an error, which may be no fault of the player's."""
 
 
 @dataclass(repr=False)

@@ -42,6 +42,12 @@ def components(episode: Episode) -> dict[str, float]:
     return {f"{name}_part" if name in OWN else name: value for name, value in named.items() if name != FORMAT}
 
 
+def lacks_plan(episode: Episode) -> bool:
+    """Return whether the environment takes plans, and the episode ended without one."""
+    planned = any(step.tool == "propose_plan" and step.error is None for step in episode.steps)
+    return _has_tool(episode, "propose_plan") and not planned
+
+
 def format_pass(episode: Episode) -> bool | None:
     """Return whether the episode ended in a well-formed plan, or None if the environment takes no plans."""
     if not _has_tool(episode, "propose_plan"):

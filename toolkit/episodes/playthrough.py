@@ -14,6 +14,7 @@ from ..store.database import transaction
 from ..store.moves import TRACE, drop_moves, paid_reply, save_move
 from .calls import Call, Unparsed
 from .episode import Episode, Step, call_text
+from .metrics import lacks_plan
 from .players import Chat, ask_policy, read_call, written
 from .scenarios import Scenario, reset_of
 from .session import Dropped, Environment, Fault, Session
@@ -56,7 +57,6 @@ class _Attempt:
     def __init__(self, rules: Rules, episode: Episode, channel: Channel) -> None:
         self.rules, self.episode, self.channel, self.job = rules, episode, channel, channel.job
         self.replies: list[Reply] = []
-        self.crash: str | None = None
 
     async def play(self) -> None:
         episode = self.episode
@@ -69,10 +69,12 @@ class _Attempt:
                 episode.seconds = time.perf_counter() - began
         if limit.cancelled_caught:
             raise Fault("timeout", f"The episode took more than {self.rules.timeout:g} s. Raise timeout=.")
-        if self.crash is not None:
-            raise Fault("env_error", f"The episode's last call raised an error in the environment: {self.crash}")
+        if (calls := [step for step in episode.steps if step.tool]) and calls[-1].crashed:
+            raise Fault("env_error", f"The episode's last call raised an error in the environment: {calls[-1].error}")
         if episode.reward is None:
             raise Fault("no_reward", "The environment's last reward was null.")
+        if lacks_plan(episode):  # a small reward for its last question is no score
+            episode.reward = 0.0
         episode.status = "ok"
 
     def save(self) -> None:
@@ -101,11 +103,9 @@ class _Attempt:
             episode.steps.append(step)
             if call is not None:
                 seen = await session.call(*call)
-                episode.steps[-1] = replace(
-                    step, result=seen.result, error=seen.error, reward=seen.reward, done=seen.done
-                )
+                answer = {name: getattr(seen, name) for name in ("result", "error", "reward", "done", "crashed")}
+                episode.steps[-1] = replace(step, **answer)
                 episode.reward = seen.reward if seen.error is None else episode.reward
-                self.crash = seen.error if seen.crashed else None
             if chat:
                 chat.add(reply, episode.steps[-1])
 

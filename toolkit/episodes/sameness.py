@@ -19,7 +19,8 @@ from .scenarios import reset_of
 from .session import Fault
 
 WITNESSES = 2  # stored episodes that are played again
-CONFIRMATIONS = 2  # further replays that must agree before a difference counts as a change
+REPLAYS = 3  # that must agree before a difference counts as a change
+_TOOLS = "the list of tools"
 _VOLATILE = re.compile(r"(^|_)(id|uuid|time|timestamp|at|elapsed|duration|latency|seconds|ms)$", re.IGNORECASE)
 
 
@@ -27,12 +28,13 @@ def refuse_other_rules(rules: Rules, writer: Writer, unfinished: bool) -> None:
     """Raise if the step limit has changed, or if the environment no longer answers stored calls as it did."""
     if not writer.connection.execute("SELECT 1 FROM replies WHERE status = 'ok'").fetchone():
         writer.connection.execute("DELETE FROM meta WHERE key = 'max_steps'")
-    refusal = "was played with max_steps={old}, which the scores depend on. Pass that again, or use a new store."
-    writer.fix("max_steps", rules.max_steps, refusal.replace("{old}", "{old} (null is the default)"))
+    refusal = "was played with max_steps at {old}, which the scores depend on. Pass the same, or use a new store."
+    writer.fix("max_steps", rules.max_steps or "the default", refusal)
     launches = read_contents(writer.path).launches
-    if unfinished or (launches and launches[-1].get("env") != rules.environment.address):
+    moved = bool(launches) and launches[-1].get("env") != rules.environment.address
+    if unfinished or moved:
         for trace in best_scored(writer, WITNESSES):
-            if change := wait_for(partial(_change, rules, stored := Episode.from_dict(trace))):
+            if change := wait_for(partial(_change, rules, stored := Episode.from_dict(trace), moved)):
                 raise StoreError(
                     f"{writer.path} was played in another environment: in {stored.scenario.id}, {change}. "
                     "Pass the same env=, or use a new store."
@@ -46,23 +48,20 @@ def steady(value: Any) -> Any:
     return [steady(each) for each in value] if isinstance(value, list) else value
 
 
-async def _change(rules: Rules, stored: Episode) -> str | None:
+async def _change(rules: Rules, stored: Episode, moved: bool) -> str | None:
     """Say what has changed. An environment that doesn't even agree with itself can only be held to its tools."""
-    old, new = _course(stored), await _replayed(rules, stored)
-    if new is None or new == old:
-        return None
-    for _ in range(CONFIRMATIONS):
-        if (again := await _replayed(rules, stored)) is None:
+    old, replays = _course(stored), []
+    for _ in range(REPLAYS):
+        if (new := await _replayed(rules, stored)) == old:
             return None
-        if again != new:
-            new = old | {"the list of tools": again["the list of tools"]} if _same_tools(again, new) else old
-            break
-    part = next((part for part in old if old[part] != new.get(part)), None)
-    return part and f"{part} {_difference(old[part], new.get(part))}"
-
-
-def _same_tools(one: dict[str, Any], other: dict[str, Any]) -> bool:
-    return one["the list of tools"] == other["the list of tools"]
+        replays += [new] if new else []
+    if not replays:  # at its old address it is more likely down than replaced, and the episodes will report that
+        return "the stored calls now fail" if moved else None
+    new = replays[0]
+    for part in old if replays == [new] * REPLAYS else [_TOOLS]:
+        if old[part] != new.get(part) and all(each.get(part) == new.get(part) for each in replays):
+            return f"{part} {_difference(old[part], new.get(part))}"
+    return None
 
 
 async def _replayed(rules: Rules, stored: Episode) -> dict[str, Any] | None:
@@ -76,14 +75,14 @@ async def _replayed(rules: Rules, stored: Episode) -> dict[str, Any] | None:
                         seen = await session.call(step.tool, step.arguments)
                         fresh.steps.append(replace(step, result=seen.result, reward=seen.reward, done=seen.done))
                 return _course(fresh)
-    except Fault:  # the episodes will meet it too, and report it
-        pass
+    except Fault:
+        return None
     return None
 
 
 def _course(episode: Episode) -> dict[str, Any]:
     course = {
-        "the list of tools": {tool["name"]: tool for tool in episode.tools},
+        _TOOLS: {tool["name"]: tool for tool in episode.tools},
         "the start": steady(episode.opening),
         "the metadata": steady(episode.environment),
     }

@@ -103,9 +103,12 @@ def _records(source: Any) -> list[tuple[Place, Any]]:
 def _scenario(record: Fields, shared_profiles: bool) -> Scenario:
     if (seed := record.label("seed")) is None:
         raise record.place.error(
-            f"there is no 'seed' among the fields {shown(list(record.record))}. Write each scenario like "
+            f"'seed' is missing or empty in {shown(record.record)}. Write each scenario like "
             '{"seed": 12, "task_id": "easy", "family": "event_planning"}.'
         )
+    # A spreadsheet's 1.0012E+04 is 10012, but its 1.23457E+11 has lost digits.
+    if (power := re.fullmatch(r"(\d)\.(\d+)[eE]\+(\d\d?)", seed)) and len(power[2]) == int(power[3]):
+        seed = power[1] + power[2]
     digits = re.fullmatch(r"(\d{1,19})(?:\.0)?", seed, re.ASCII)
     if digits is None or int(digits[1]) > LARGEST_SEED:
         raise record.place.error(f"'seed' is {shown(seed)}. Make it a whole number from 0 to 2**63 - 1, in digits.")

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from ..arguments import whole
 from ..checks.finding import Finding, some
 from ..episodes.charts import chart_tables
 from ..episodes.checks import episode_checks
@@ -24,7 +25,7 @@ from ..files.text import FilePath
 from ..files.writing import replacing
 from ..store.artifacts import read_artifacts
 from ..store.database import is_store
-from ..store.moves import TRACE, read_trace
+from ..store.moves import TRACE, find_traces
 from ..store.reader import KEY, Snapshot, read_snapshot
 from ..store.writer import JobKey
 from .performance import performance, sharing_caveats
@@ -63,12 +64,15 @@ class PlayRun(Run):
         return counts.join(means[list(scores["metric"].unique())])
 
     def trace(self, condition: str, scenario: Scenario | str, sample: int = 0) -> Episode:
-        """Return one episode in full. `scenario` is a `Scenario` or its id."""
+        """Return one episode in full. `scenario` is a `Scenario`, or a table's `case` or `item`."""
         name = scenario.id if isinstance(scenario, Scenario) else scenario
-        if (stored := read_trace(self.path, (self._known(condition), name, sample))) is None:
-            played = [case for arm, case, _ in self._traces() if arm == condition]
-            raise InputError(f"{condition!r} has not played sample {sample} of {name!r}. It has played {some(played)}.")
-        return Episode.from_dict(stored)
+        found = find_traces(self.path, self._known(condition), name, whole("sample", sample, least=0))
+        if not found:
+            played = some(case for arm, case, _ in self._traces() if arm == condition) or "nothing"
+            raise InputError(f"{condition!r} has not played sample {sample} of {name!r}. It has played {played}.")
+        if name not in found and len(found) > 1:
+            raise InputError(f"The item {name!r} has several scenarios. Pass one of {some(found)}.")
+        return Episode.from_dict(found.get(name) or next(iter(found.values())))
 
     def steps(self) -> pd.DataFrame:
         """Return all traces as one table, with a row per turn: the call, its result, and any fallback."""

@@ -14,12 +14,12 @@ from .writer import JobKey, Writer
 
 TRACE, REQUEST = "trace", "request"
 _OF_JOB = "(condition, case_id, sample) = (?, ?, ?)"
-_ARTIFACT = f"SELECT value FROM artifacts WHERE kind = ? AND {_OF_JOB} AND turn = ?"
 
 
 def paid_reply(writer: Writer, job: JobKey, move: int, request: Mapping[str, Any]) -> Reply | None:
     """Return the reply that an earlier try at this episode got to the very same request, if there is one."""
-    row = writer.connection.execute(_ARTIFACT, (REQUEST, *job, move + 1)).fetchone()
+    query = f"SELECT value FROM artifacts WHERE kind = ? AND {_OF_JOB} AND turn = ?"
+    row = writer.connection.execute(query, (REQUEST, *job, move + 1)).fetchone()
     return writer.reply(job, move + 1) if row and _unpacked(row[0]) == _digest(request) else None
 
 
@@ -40,11 +40,14 @@ def drop_moves(writer: Writer, job: JobKey, keep: int) -> None:
     )
 
 
-def read_trace(path: Path, job: JobKey) -> Any:
-    """Return one episode's trace, or None."""
+def find_traces(path: Path, condition: str, name: str, sample: int) -> dict[str, Any]:
+    """Return the traces of the cases with this id or item, by id."""
+    query = (
+        "SELECT case_id, value FROM artifacts WHERE (kind, condition, sample) = (?1, ?2, ?3) "
+        "AND case_id IN (SELECT id FROM cases WHERE ?4 IN (id, item))"
+    )
     with opened(path) as connection:
-        row = connection.execute(_ARTIFACT, (TRACE, *job, 1)).fetchone()
-    return row and _unpacked(row[0])
+        return {case: _unpacked(value) for case, value in connection.execute(query, (TRACE, condition, sample, name))}
 
 
 def best_scored(writer: Writer, count: int) -> list[Any]:

@@ -115,6 +115,13 @@ def test_a_failed_reset_or_step_is_a_status_and_never_a_zero(moment, answer, env
     assert statuses(play(TWO[:1], [baseline], env.url, store=store)) == {"ok"}
 
 
+def test_a_reward_for_a_question_is_no_score_when_the_turns_run_out(environment, store):
+    env = environment(on_call("ask_question", lambda data: data.update(reward=0.05)))
+    run = play(TWO, [Condition("p", lambda episode: 'ask_question("Why?")')], env.url, store=store, max_steps=1)
+    assert set(run.steps()["reward"]) == {0.05}
+    assert run.summary()[["scored", "final_score", "completion"]].to_numpy().tolist() == [[2, 0, 0]]
+
+
 def failing(kind):
     error = {"error_type": kind, "message": "no good"}
     return lambda data: data.update(
@@ -131,6 +138,12 @@ def test_a_failed_tool_call_earns_no_stale_reward(kind, status, environment, mod
     assert statuses(run) == {status}
     assert not (run.score()["score"] > 0).any()
     assert kind == "timeout" or "The call failed: no good" in model.requests[1]["messages"][-1]["content"]
+
+
+def test_a_tool_that_crashes_in_a_scored_episode_is_warned_of(environment, baseline, store):
+    run = play(TWO, [baseline], environment(on_call("ask_question", failing("execution_error"))).url, store=store)
+    assert statuses(run) == {"ok"}
+    assert run.score()["caveat"].str.contains("tool_errors").all()
 
 
 def test_a_dropped_episode_restarts_from_its_seed_and_pays_nothing_twice(environment, model, store):
@@ -179,6 +192,7 @@ def test_a_server_that_others_have_filled_is_waited_for_and_then_reported(baseli
     [
         ("the start had 'request'", lambda data: data["observation"].get("result", {}).update(request="Other.")),
         ("the list of tools", lambda data: data["observation"].update(tools=[{"name": "other"}])),
+        ("calls now fail", lambda data: data.clear()),
         ("had 'reward'", lambda data: data.update(reward=data["reward"] and 0.123)),
     ],
 )

@@ -22,7 +22,7 @@ def run(baseline, model, store):
 def test_the_own_score_is_the_final_reward_and_compares_as_it_is(run):
     scores = toolkit.open_run(run.path).score()
     assert (len(scores), set(scores["turn"]), set(scores["metric"])) == (20, {1}, {"final_score"})
-    rewards = [run.trace(NAME, each).steps[-1].reward for each in TEN]
+    rewards = [run.trace(NAME, each.item).steps[-1].reward for each in TEN]
     assert list(scores.loc[scores["condition"] == NAME, "score"]) == rewards
     assert analyses.compare(scores, baseline="baseline", candidate=NAME).difference < -0.1
     run.summary(), run.plot()
@@ -62,7 +62,11 @@ def test_an_episode_with_no_plan_counts_as_zero_in_each_component(model, careful
 
 def test_scenarios_that_share_a_profile_count_once(baseline, store):
     scenarios = [Scenario(seed, level) for seed in range(4) for level in ("easy", "medium", "hard")]
-    scores = play(scenarios, [baseline], store=store, samples=2).score()
+    run = play(scenarios, [baseline], store=store, samples=2)
+    scores = run.score()
+    assert run.trace("baseline", scores["case"].iloc[-1], 1).scenario.task_id == "hard"
+    with pytest.raises(InputError, match="several scenarios"):
+        run.trace("baseline", scores["item"][0])
     assert (len(scores), analyses.estimate(scores, "baseline").items) == (24, 4)
 
 

@@ -20,7 +20,8 @@ EXPECTED = [Scenario(*record.values()) for record in RECORDS]
         json.dumps(RECORDS, indent=2),
         "\n".join(map(json.dumps, RECORDS)),
         json.dumps({"version": 1, "scenarios": RECORDS}),
-        "\ufeffSeed;Task ID;Family\r\n12.0;easy;event_planning\r\n12;hard;event_planning\r\n13;easy;medical_intake\r\n",
+        "\ufeffSeed;Task ID;Family\r\n"
+        "12.0;easy;event_planning\r\n1.2E+01;hard;event_planning\r\n13;easy;medical_intake\r\n",
     ],
 )
 def test_a_file_loads_however_it_was_saved(tmp_path, text):
@@ -58,8 +59,9 @@ def test_a_limit_leaves_out_no_family_of_a_sorted_file():
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ('{"seed": 1}\n{"task_id": "easy"}', "line 2: there is no 'seed'"),
+        ('{"seed": 1}\n{"task_id": "easy"}', "line 2: 'seed' is missing"),
         ('[{"seed": 1.5}]', "record 1: 'seed' is '1.5'"),
+        ('[{"seed": "1.23457E+11"}]', "in digits"),
         ('[{"seed": -1}]', "whole number"),
         ('[{"seed": true}]', "'seed' is True"),
         ('[{"seed": 1, "family": ["a"]}]', "'family' is"),
