@@ -85,6 +85,8 @@ class _Reader:
         entry = self._continue(blocks[:1], scanned) if self.raw and indented else None
         entry = entry or self._final(blocks, scanned) or self._continue(blocks, scanned)
         statements = [each for block in scanned for each in block]
+        if entry is None and (hollow := [each for each in statements if self._is_hollow_entry(each)]):
+            entry = hollow[-1]
         if entry is None:
             # Code that lacks the function is still run, so that its error says what is missing.
             others = [each for each in statements if each.is_definition and not each.is_placeholder]
@@ -92,6 +94,9 @@ class _Reader:
             return Extraction(code, tuple(self.repairs))
         kept = self._keep(entry, statements, blocks)
         return Extraction(_joined([*self.given, *kept]), tuple(self.repairs), _ends_within(kept, blocks, scanned))
+
+    def _is_hollow_entry(self, statement: Statement) -> bool:
+        return statement.is_placeholder and self.problem.entry_point in statement.binds
 
     def _final(self, blocks: Sequence[Block], scanned: list[list[Statement]]) -> Statement | None:
         """Return the last definition of the entry point. A raw reply runs on past its answer, so there the first."""
@@ -114,10 +119,9 @@ class _Reader:
                 entry = next((each for each in statements if name in each.binds and each.is_definition), None)
                 if entry is None or entry.is_placeholder or entry.text.rstrip() in stub or _only_restates(entry, name):
                     continue
-                returns = _returns(entry)
-                if entry.node is None and not broken and (returns or (self.raw and not attempt)):
+                if not (entry.node or broken or attempt) and (self.raw or _returns(entry)):
                     broken = number, statements[statements.index(entry) :]
-                if entry.node and (returns or not attempt):
+                if entry.node and (not attempt or _returns(entry)):
                     self.repairs += ["continued the prompt"] * (not self.raw) + ["re-indented the body"] * bool(attempt)
                     scanned[number] = statements[statements.index(entry) :]
                     return entry
@@ -161,8 +165,7 @@ def _bodies(text: str, stub: str) -> Iterator[str]:
 def _returns(entry: Statement) -> bool:
     """Return whether the function itself gives a result, which tells a body from prose and from other functions."""
     if not isinstance(entry.node, DEFINITIONS):
-        body = re.split("\"\"\"|'''", entry.text.partition("\n")[2])[-1]
-        return bool(re.search(r"^\s*(return|yield)\b", body, re.MULTILINE)) and not body.lstrip().startswith("def ")
+        return bool(re.search(r"^\s*(return|yield)\b", re.split("\"\"\"|'''", entry.text)[-1], re.MULTILINE))
     pending: list[ast.AST] = list(entry.node.body)
     for node in pending:
         pending += [] if isinstance(node, DEFINITIONS) else ast.iter_child_nodes(node)

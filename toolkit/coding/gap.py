@@ -33,13 +33,14 @@ def published_scores(published: Any, snapshot: Snapshot) -> dict[str, float]:
     """Return the score that is expected of each arm that has one."""
     if published is None:
         return {}
-    scores: Mapping[str, Any] = published if isinstance(published, Mapping) else dict.fromkeys(snapshot.arms, published)
-    for name, score in scores.items():
+    scores, given = {}, published if isinstance(published, Mapping) else dict.fromkeys(snapshot.arms, published)
+    for name, score in given.items():
         if name not in snapshot.arms:
             raise InputError(f"published= names {name!r}, which is no condition. The run has {list(snapshot.arms)}.")
         if isinstance(score, bool) or not isinstance(score, Real) or not 0 <= float(score) <= 1:
             raise InputError(f"published= needs a share from 0 to 1, such as 0.884 for 88.4%, not {score!r}.")
-    return {name: float(score) for name, score in scores.items()}
+        scores[name] = float(score)
+    return scores
 
 
 def split_gap(

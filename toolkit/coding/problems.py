@@ -105,12 +105,13 @@ def _problems(source: Any) -> Iterator[tuple[Place, Problem]]:
 def _unfinished(name: str, record: Fields) -> Problem:
     prompt, tests, entry_point = _needed(record, "prompt"), _needed(record, "test"), _needed(record, "entry_point")
     entry_point = _name(entry_point.strip(), record)
-    if not re.search(rf"^(async +)?(def|class) +{entry_point}\b", prompt, re.MULTILINE):
+    if not (start := re.search(rf"^(@.*\n)*(async +)?(def|class) +{entry_point}\b", prompt, re.MULTILINE)):
         raise record.place.error(
             f"the prompt does not start a function {entry_point!r}. Mend 'entry_point', or, for a task in words, "
             "give its asserts as 'test_list'."
         )
-    tree = _tests(tests, "test", record)
+    _python(prompt[: start.start()], "prompt", record)
+    tree = _python(tests, "test", record)
     outermost = [node for node in tree.body if not isinstance(node, DEFINITIONS)]
     if "check" in bound_names(tree.body) and "check" not in called_names(outermost):
         tests = f"{tests.rstrip()}\n\n\ncheck({entry_point})\n"
@@ -129,8 +130,8 @@ def _described(name: str, record: Fields) -> Problem:
     prompt, solution = _needed(record, "text", "prompt").strip(), _text(record, "code", "solution")
     setup = [*imports, _text(record, "test_setup_code") or ""]
     tests = "\n".join([*setup, *asserts]).strip("\n") + "\n"
-    tree = _tests(tests, "test_list", record)
-    called = called_names(_tests("\n".join(asserts), "test_list", record).body)
+    tree = _python(tests, "test_list", record)
+    called = called_names(_python("\n".join(asserts), "test_list", record).body)
     reference = parsed(solution or "")
     own = bound_names(reference.body) if reference else set()
     given = bound_names(tree.body) | set(dir(builtins))
@@ -179,7 +180,7 @@ def _name(name: str, record: Fields) -> str:
     return name
 
 
-def _tests(code: str, name: str, record: Fields) -> ast.Module:
+def _python(code: str, name: str, record: Fields) -> ast.Module:
     if isinstance(tree := attempt(code), SyntaxError):
         raise record.place.error(f"{name!r} is not valid Python ({tree}). Mend it.")
     return tree

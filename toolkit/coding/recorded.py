@@ -83,7 +83,9 @@ def _rows(source: Any, column: str | None) -> Iterator[tuple[Fields, Reply]]:
     present = {fold(name) for name in columns}
     text = next((name for name in ([column] if column else _TEXT) if fold(str(name)) in present), None)
     if text is None:
-        raise InputError(f"Found no replies among the columns {shown(columns)}. Name their column with column=.")
+        where = source if isinstance(source, str | os.PathLike) else "The data"
+        fix = f" among the columns {shown(columns)}. Name their column with column=" if rows else ""
+        raise InputError(f"{where} holds no replies{fix}.")
     for row in rows:
         yield row, _reply(row, text)
 
@@ -136,8 +138,8 @@ def _fill_gaps(
 def _problem_id(row: Fields, problems: Mapping[str, Problem]) -> str:
     if (name := row.label("task_id", "item", "problem", "id")) is None:
         raise row.place.error("the reply names no problem. Add 'task_id'.")
-    # EvalPlus writes MBPP's 2 as "Mbpp/2".
-    for spelling in (name, name.lower().removeprefix("mbpp/")):
+    # EvalPlus writes MBPP's 2 as "Mbpp/2", and a spreadsheet may write it as "2.0".
+    for spelling in (name, name.lower().removeprefix("mbpp/").removesuffix(".0")):
         if spelling in problems:
             return spelling
     raise row.place.error(f"there is no problem {name!r}. The problems are {some(problems)}; load the right ones.")

@@ -10,7 +10,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import Callable, Generator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import ThreadPoolExecutor, as_completed, wait
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -68,18 +68,21 @@ def run_programs(
             started.append(local.worker)
         return position, local.worker.run(programs[position])
 
-    pool = ThreadPoolExecutor(workers or _cores(), "diptych sandbox")
-    try:
-        for future in as_completed([pool.submit(run, position) for position in range(len(programs))]):
-            yield future.result()
-    finally:
-        stopping.set()
-        pool.shutdown(wait=False, cancel_futures=True)
-        for worker in list(started):
-            worker.dismiss()
-        pool.shutdown()
-        for worker in started:
-            worker.close()
+    # The workers end before their threads do, since bubblewrap dies with the thread that started it.
+    with ThreadPoolExecutor(workers or _cores(), "diptych sandbox") as pool:
+        futures = []
+        try:
+            futures += (pool.submit(run, position) for position in range(len(programs)))
+            for future in as_completed(futures):
+                yield future.result()
+        finally:
+            stopping.set()
+            running = [future for future in futures if not future.cancel()]
+            for worker in list(started):
+                worker.dismiss()
+            wait(running)
+            for worker in started:
+                worker.close()
 
 
 class _Worker:

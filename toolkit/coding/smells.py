@@ -15,6 +15,7 @@ from .syntax import attempt, unix_lines
 LOST_PROMPT = "the prompt's imports and helpers were lost"
 LOST_OWN = "code that the reply gives was lost"
 PROSE = "prose or a fence stands where code was expected"
+EMPTY = "the reply is empty, as when a stop sequence comes too soon"
 CUT = "the token limit cut the code off"
 UNCLOSED = "a code fence was cut off"
 NO_PACKAGE = "a package is not installed"
@@ -42,7 +43,8 @@ def smell_of(problem: Problem, grade: Grade) -> Smell | None:
     if missing := re.match(r"ModuleNotFoundError: No module named '([\w.]+)'", grade.detail):
         return Smell(NO_PACKAGE, missing[1])
     if grade.outcome == "no_code":
-        return Smell(PROSE)
+        only_comments = reply.strip() and not re.search(r"^[ \t]*[^\s#]", reply, re.MULTILINE)
+        return None if only_comments else Smell(PROSE if reply.strip() else EMPTY)
     if grade.outcome == "cut_off":
         return Smell(CUT)
     if grade.outcome == "syntax_error" and isinstance(error := attempt(grade.code), SyntaxError):

@@ -27,7 +27,7 @@ KEPT_BYTES = 2**14
 MAX_FILE_BYTES = 2**26
 MAX_TASKS = 32
 FILE_NAME = "program.py"
-_PR_SET_DUMPABLE = 4
+_LIBC, _PR_SET_DUMPABLE = ctypes.CDLL(None), 4
 _SCRATCH = ("/tmp", "/dev/shm", "/dev/mqueue")
 _STATE = ("/proc/self/limits", "/proc/sysvipc/shm", "/proc/sysvipc/msg", "/proc/sysvipc/sem")
 _WARM = ("collections", "copy", "functools", "heapq", "itertools", "math", "random", "re", "string", "typing")
@@ -48,9 +48,10 @@ def serve(sandboxed: bool) -> None:
     """Answer jobs until the owner goes away, or a program leaves a trace."""
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     if sandboxed:
-        ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, 0)  # programs can't trace this process or open its pipes
+        _LIBC.prctl(_PR_SET_DUMPABLE, 0)  # programs can't trace this process or open its pipes
     for name in _WARM:
         __import__(name)
+    compile("", FILE_NAME, "exec")  # the first call builds the classes of the syntax tree, which takes 2 ms
     gc.freeze()  # a fork then copies fewer pages
     clean = sandboxed and _state()
     print("ready", flush=True)
@@ -118,7 +119,7 @@ def _confine(job: Job, errors: int, report: int, sandboxed: bool) -> None:
     limits = {"CPU": seconds, "AS": job["memory"], "FSIZE": MAX_FILE_BYTES, "CORE": 0, "NOFILE": 256}
     if sandboxed:  # elsewhere it would count all the user's processes
         limits["NPROC"] = 2 * MAX_TASKS
-        ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, 1)
+        _LIBC.prctl(_PR_SET_DUMPABLE, 1)
     for name, most in limits.items():
         with contextlib.suppress(ValueError, OSError):  # macOS has no memory limit; a lower limit stands
             resource.setrlimit(getattr(resource, f"RLIMIT_{name}"), (most, most + (name == "CPU")))

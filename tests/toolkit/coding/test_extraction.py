@@ -86,6 +86,8 @@ def test_a_right_function_passes_however_it_is_dressed(problem, reply):
         (fenced(GOOD) + "Or:\n" + fenced("def total(xs):\n    return 2 * sum(xs\n"), "syntax_error"),
         (f"<think>\n{fenced(GOOD)}", "no_code"),
         (f"<think>\n{fenced(GOOD)}</think>I give up.", "no_code"),
+        (fenced("def double(x):\n    return 2 * x\n\ndef total(xs):\n    '''The prompt again.'''\n"), "wrong_answer"),
+        (fenced("    return 2 * sum(xs\n"), "syntax_error"),
         ("", "no_code"),
         ("Sorry", "no_code"),
         (fenced("def other(xs):\n    return 2 * sum(xs)\n"), "exception"),

@@ -53,6 +53,7 @@ def test_any_kind_of_file_gives_the_same_problems(tmp_path, record):
         (UNFINISHED | {"entry_point": "one()"}, "name of the function"),
         (UNFINISHED | {"test": "def test_one():\n    assert one()"}, "never calls 'one'"),
         (UNFINISHED | {"test": "assert ("}, "not valid Python"),
+        (UNFINISHED | {"prompt": " import math\ndef one():\n"}, "'prompt' is not valid Python"),
         (UNFINISHED | {"prompt": 3}, "Make it text"),
         (DESCRIBED | {"test_list": []}, "any reply would pass"),
         (DESCRIBED | {"test_list": ["assert True"]}, "cannot tell which function"),

@@ -126,7 +126,8 @@ def test_a_raw_arm_takes_no_text_salt(server, store):
 
 @pytest.mark.model
 @pytest.mark.parametrize("kind", ["ollama", "llama.cpp"])
-def test_raw_is_really_raw_on_real_servers(store, kind):
+def test_raw_is_really_raw_on_real_servers(store, need, kind):
+    need("ollama", "llama-server")
     with toolkit.LocalModel(server=kind, context=512, parallel=2) as model:
         endpoint, short = model.endpoint(), {"temperature": 0, "max_tokens": 8}
         arms = [
