@@ -25,7 +25,8 @@ def _rawness(snapshot: Snapshot, arm: Arm) -> Result:
         return "unknown", "There are no replies from a server to tell by."
     if (replies["system_fingerprint"] == "fp_ollama").any():
         return "warning", f"The replies came from Ollama's /v1/completions, which applies the chat template. {_FIX}"
-    probes = [count for launch in snapshot.launches if (count := launch.get("raw_probes", {}).get(arm.name))]
+    noted = (launch.get("probes", {}).get(arm.name, {}).get("raw_prompt", {}) for launch in snapshot.launches)
+    probes = [each["tokens"] for each in noted if each.get("tokens")]
     if probes and max(probes) > 1 + SPECIAL_TOKENS:
         return "warning", f"A prompt of one token counted {max(probes)}, so a template was put round it. {_FIX}"
     if probes:

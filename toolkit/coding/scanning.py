@@ -6,16 +6,19 @@ import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from typing import NamedTuple
 
 from .syntax import DEFINITIONS, bound_names, global_names, parsed
 
 MAX_PARSES = 3000  # for one reply, so that junk can't take long
+MAX_STATEMENTS = 1000
 MAX_EXTENSIONS = 60
 _TAGS = r"think|thinking|thought|reasoning|seed:think"
 _THOUGHT_START = re.compile(rf"\s*(<({_TAGS})>|\[THINK\])", re.IGNORECASE)
 _THOUGHT_END = rf"(</({_TAGS})>|\[/THINK\])"
-_OPENING = re.compile(r"(?P<before>[^`]*?)(?P<fence>`{3,}|~{3,})[ \t]*(?P<tag>[\w+#.{}-]*)(?P<after>[^`]*)")
+_OPENING = re.compile(r"(?P<before>[^`]*+(?=`)|\s*+)(?P<fence>`{3,}+|~{3,}+)[ \t]*+(?P<tag>\w*+)(?P<after>[^`]*+)")
+_INLINE = re.compile(r"[^`]*+```(?:python|py)? *+([^`]++)```[^`]*+")
 _STATEMENT = re.compile(
     r"(async |def |class |import |from |@|try:|if |for |while |with |[\w.\[\], ]+(:[^=]+)?=|[\w.]+\()"
 )
@@ -96,7 +99,7 @@ def blocks_in(reply: str) -> list[Block]:
             lines, fence, depth = [], opening["fence"], indent_of(line)
             if opening["tag"] in ("def", "import", "from", "class"):
                 lines.append(opening["tag"] + opening["after"])
-        elif not fence and (inline := re.fullmatch(r"[^`]*```(?:python|py)? *([^`]+)```[^`]*", line)):
+        elif not fence and (inline := _INLINE.fullmatch(line)):
             lines.append(inline[1])
         else:
             lines.append(line)
@@ -113,13 +116,13 @@ class Scanner:
     """Finds statements among prose, within a budget of work for the whole reply."""
 
     def __init__(self) -> None:
-        self._parses = MAX_PARSES
+        self._parses, self._statements = MAX_PARSES, MAX_STATEMENTS
 
     def statements(self, text: str, block: int = 0) -> list[Statement]:
         """Return the statements in a text, leaving out the lines that are not Python."""
         for whole in dict.fromkeys([text, textwrap.dedent(text)]):
             if tree := self.parse(whole):
-                return list(_split(whole, tree, block))
+                return self._counted(_split(whole, tree, block))
         lines, found, start = text.split("\n"), [], 0
         while start < len(lines) and self._parses > 0:
             if _STATEMENT.match(lines[start].lstrip()):
@@ -133,13 +136,18 @@ class Scanner:
         self._parses -= 1 + len(text) // 2000
         return parsed(text) if self._parses >= 0 else None
 
+    def _counted(self, statements: Iterator[Statement]) -> list[Statement]:
+        taken = list(islice(statements, self._statements))
+        self._statements -= len(taken)
+        return taken
+
     def _read(self, lines: list[str], start: int, block: int) -> tuple[list[Statement], int]:
         """Return the statement that starts on a line, and the line to go on from."""
         margin, first = lines[start][: len(lines[start]) - len(lines[start].lstrip())], None
         for _, end in zip(range(MAX_EXTENSIONS), _possible_ends(lines, start), strict=False):
             text = "\n".join(line.removeprefix(margin) for line in lines[start:end])
             if tree := self.parse(text):
-                return list(_split(text, tree, block)), end
+                return self._counted(_split(text, tree, block)), end
             if first is None and _HEADER.search(text) and text.startswith(("def", "class", "async", "@")):
                 first = [Statement(text.rstrip(), None, block)], end
         return first or ([], start + 1)

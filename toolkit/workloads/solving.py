@@ -74,7 +74,7 @@ async def _perform(unprobed: set[str], job: Job, channel: Channel) -> None:
     if condition.name in unprobed:
         unprobed.remove(condition.name)
         tiny = await channel.client.send(route, {"model": body["model"], "prompt": "def", "max_tokens": 1})
-        channel.writer.note("raw_probes", condition.name, tiny.prompt_tokens)
+        channel.writer.note("probes", condition.name, {"raw_prompt": {"tokens": tiny.prompt_tokens}})
     defaults = {"stop": list(RAW_STOPS)} | ({} if body.keys() & OUTPUT_CAPS else {"max_tokens": RAW_MAX_TOKENS})
     body["prompt"] = body.pop("messages")[0]["content"]
     channel.save(1, await channel.client.send(route, with_extra(condition, defaults | body), job.case.id))

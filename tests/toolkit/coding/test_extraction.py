@@ -166,9 +166,10 @@ def test_repairs_are_recorded(problem):
     )
 
 
-@pytest.mark.parametrize(
-    "junk", ["x = (\n" * 10**5, "```\n" * 10**5, "(" * 10**6, "a.b " * 10**6, "~" * 10**6 + "`"], ids=range(5)
-)
+JUNK = ["x = (\n" * 10**5, "```\n" * 10**5, "(" * 10**6, "f()\n" * 10**5, "~" * 10**5 + "`", "```" + " " * 10**5 + "`"]
+
+
+@pytest.mark.parametrize("junk", JUNK, ids=range(len(JUNK)))
 def test_a_huge_reply_meets_the_limits(problem, junk):
     assert toolkit.grade(problem, fenced(GOOD) + junk).passed
 
