@@ -13,6 +13,7 @@ from ..files.values import shown
 Call = tuple[str, dict[str, Any]]
 Tools = Sequence[Mapping[str, Any]]
 
+BLANK = "..."  # stands for text in the reminder, which small models copy
 MAX_CHARACTERS = 2**20
 MAX_CANDIDATES = 20
 MAX_DEPTH = 50
@@ -41,16 +42,17 @@ def parse_text(text: str, tools: Tools) -> Call:
         raise Unparsed(f"The reply is longer than {MAX_CHARACTERS:,} characters.")
     text = text.rpartition("</think>")[2].partition("<think>")[0]
     names = "|".join(re.escape(tool["name"]) for tool in tools)
-    starts = rf"(?<!\w)({names})\s*+\(|\{{(?=\s*+[\"'])"
+    starts = rf"(?<!\w)(?<!def )({names})\s*+\(|\{{(?=\s*+[\"'])"
     problems, read = [], 0
     for start in islice(re.finditer(starts, text), MAX_CANDIDATES):
         if start.start() < read:  # a call that is quoted inside another value is no call
             continue
         reader = _Reader(text, start.end() if start[1] else start.start())
         try:
-            if start[1]:
-                return _bound(start[1], *reader.arguments(), tools)
-            if (call := _from_object(reader.value(), tools)) is not None:
+            call = _bound(start[1], *reader.arguments(), tools) if start[1] else _from_object(reader.value(), tools)
+            if call is not None and BLANK in call[1].values():
+                raise Unparsed(f'Put your own text in place of "{BLANK}".')
+            if call is not None:
                 return call
         except Unparsed as problem:
             problems.append(str(problem))

@@ -1,6 +1,7 @@
 """An episode: what a policy is shown while it lasts, and the trace that is kept of it."""
 
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -84,7 +85,7 @@ class Episode:
             if step.tool:
                 label = f"{number} fallback" if step.fallback else str(number)
                 lines += [(label, call_text(step.tool, step.arguments)), ("", f"→ {answer_text(step)}")]
-        cut = [(label, (text[:SHOWN] + "…" * (len(text) > SHOWN)).replace("\n", "; ")) for label, text in lines]
+        cut = [(label, re.sub(r"\n+", " ↵ ", text[:SHOWN]) + "…" * (len(text) > SHOWN)) for label, text in lines]
         outcome = f"final score {self.reward:.3g}" if self.status == "ok" and self.reward is not None else self.status
         return f"Episode {self.scenario.id}, sample {self.sample}: {outcome}", cut, [self.error] if self.error else []
 

@@ -14,12 +14,12 @@ from ..endpoints.condition import Condition
 from ..endpoints.policies import Policy, policy_name
 from ..endpoints.reply import Reply
 from ..files.values import shown
-from .calls import Call, Tools, Unparsed, parameters, parse_native, parse_text
+from .calls import BLANK, Call, Tools, Unparsed, parameters, parse_native, parse_text
 from .episode import Episode, Step, answer_text, as_text, call_text
 from .session import Fault
 
 INSTRUCTIONS = "Complete the user's task with the tools. Each turn, make exactly one call."
-_BLANKS = {"string": "...", "integer": 1, "number": 1.5, "boolean": True, "array": [], "object": {}}
+_BLANKS = {"integer": 1, "number": 1.5, "boolean": True, "array": [], "object": {}}
 
 
 class Chat:
@@ -123,7 +123,7 @@ def _description(tool: Mapping[str, Any]) -> str:
 
 
 def _form(tool: Mapping[str, Any]) -> str:
-    blanks = {name: _BLANKS.get(str(schema.get("type")), "...") for name, schema in parameters(tool).items()}
+    blanks = {name: _BLANKS.get(str(schema.get("type")), BLANK) for name, schema in parameters(tool).items()}
     return call_text(tool["name"], blanks)
 
 

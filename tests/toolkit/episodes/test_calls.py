@@ -68,6 +68,8 @@ def test_values_keep_their_types():
         ('<think>ask_question("What date?")', "no call"),
         ('my_ask_question("What date?")', "no call"),
         ('ask_question("What da', "plain value"),
+        ("```python\ndef get_task_info():\n", "no call"),
+        ('You can use propose_plan(plan="...")', "your own text"),
         ("ask_question()", "needs the argument question"),
         ('ask_question("a", "b")', "too many"),
         ('ask_question("a", question="b")', "too many"),
