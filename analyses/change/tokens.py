@@ -67,9 +67,12 @@ class Divergence:
         if not self.exceeds_floor:
             return f"{text}No change beyond that noise was detected, which does not show that there is none."
         beyond = self._table.loc[self._table["exceeds_floor"].fillna(False), "p_value"]
+        # A server that repeats itself exactly has a floor of 0, which the least rounding exceeds. So give the size.
+        kl = self._table.to_dict("index")["kl"]
+        size = "" if math.isnan(kl["floor"]) else f"; KL is {kl['value']:.2g} nats a token, against {kl['floor']:.2g}"
         return (
             f"{text}The change exceeds the noise floor on {counted(len(beyond), 'measure')} "
-            f"(p-value {p_text(beyond.min())}). {NOT_QUALITY}"
+            f"(p-value {p_text(beyond.min())}){size}. {NOT_QUALITY}"
         )
 
     def plot(self, measure: str | None = None, *, ax: "Axes | None" = None) -> "Axes":
