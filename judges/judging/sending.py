@@ -16,7 +16,7 @@ from ...toolkit.engine.pool import Task, run_tasks
 from ...toolkit.engine.progress import Progress
 from ...toolkit.errors import EndpointError
 from ...toolkit.store.judging import CallKey, read_call, save_call, save_rollouts
-from .rollouts import Asking, Rollout
+from .rollouts import Asking, Request, Rollout
 from .strategies import Slot, Strategy
 from .transcripts import Transcript
 from .units import Unit
@@ -133,7 +133,7 @@ class Sender:
             request = next(dialogue)
             while True:
                 name = f"{self._stem(unit)}/{slot.subset}/{slot.rollout}/{len(replies)}"
-                body = with_extra(condition, request_settings(condition, name, 0) | request)
+                body = _body(condition, name, request)
                 digest = hashlib.sha256(json.dumps([self._identities[model], name, body]).encode()).hexdigest()[:32]
                 replies[digest] = yield (each.condition, each.case, each.sample, each.turn, digest), body
                 request = dialogue.send(replies[digest])
@@ -147,6 +147,14 @@ class Sender:
         """Names what is judged but not its arm, so that the arms' rollouts have the same seeds."""
         each = self._units[unit]
         return f"{self._seed}/{each.case}/{each.turn}/{each.sample}/{each.first == each.condition}"
+
+
+def _body(model: Condition, name: str, request: Request) -> dict[str, Any]:
+    body, endpoint = request_settings(model, name, 0) | request, endpoint_of(model)
+    if "response_format" in body and endpoint.preset == "ollama" and endpoint.facts.get("renders_reasoning"):
+        # Ollama holds the format back until the model has thought, and a local model's template makes it wait for ever.
+        body["reasoning_effort"] = "none"
+    return with_extra(model, body)
 
 
 def _identity(model: Condition) -> list[Any]:

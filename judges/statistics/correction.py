@@ -169,7 +169,9 @@ class _Sample:
     def best_weight(self) -> float:
         """The weight that makes the interval narrowest, as in PPI++. Too few labels would overfit it."""
         (spread, shared), _ = np.cov(self.judged, self.truth)
-        return float(np.clip(shared / spread, 0, 1)) if spread > 1e-24 and self.truth.size >= LEAST_TO_TUNE else 1.0
+        if spread < 1e-24:  # a judge that says the same of every item tells nothing
+            return 0.0
+        return float(np.clip(shared / spread, 0, 1)) if self.truth.size >= LEAST_TO_TUNE else 1.0
 
     def fit(self, weight: float, span: Interval, paired: bool) -> tuple[float, Callable[[float], Interval]]:
         """Return the estimate, and its interval by error rate. One more reply, judged all wrong, guards it."""

@@ -216,6 +216,13 @@ def test_a_refused_response_format_is_left_out_and_recorded(judge, server, repla
     assert run.score(judge(strategy="single", seed=2, structured=True))["status"].item() == "judge_rejected"
 
 
+def test_only_a_local_model_on_ollama_is_told_not_to_think(judge, server, replayed):
+    run, local = replayed(), server.endpoint("local", preset="ollama", facts={"renders_reasoning": True})
+    for endpoint, structured in ((local, None), (local, False), (server.endpoint(preset="ollama"), None)):
+        run.score(judge(strategy="single", endpoint=endpoint, structured=structured))
+    assert [request.get("reasoning_effort") for request in server.requests] == ["none", None, None]
+
+
 @pytest.mark.parametrize("failure", ["junk", Response(status=503)])
 def test_a_fallback_is_recorded_and_paid_once(judge, server, replayed, failure):
     run, good, turns = replayed(), server.script, itertools.count()

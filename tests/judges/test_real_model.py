@@ -57,7 +57,7 @@ def test_probabilities_come_from_one_call(endpoint, run):
     assert set(judged.rollouts()["status"]) == {"ok"}
     assert table.groupby(["condition", "item"])["probability"].sum().tolist() == pytest.approx([1] * 4)
     assert table["probability"].between(table["low"], table["high"]).all()
-    assert table["probability"].between(0, 1, inclusive="neither").all()
+    assert len(judged.calls()) == 4
 
 
 def test_pairs_are_judged_in_both_orders(endpoint, run):

@@ -99,6 +99,11 @@ def test_labels_remove_a_judges_bias(study):
     assert "300 labelled" in repr(mean)
 
 
+def test_a_constant_judge_gets_no_weight(study):
+    result = judges.corrected_mean(study[0].assign(score=1), study[1], "a")
+    assert (result.weight, (result.low, result.high)) == (0, result.labels_only)
+
+
 def test_repeated_turns_add_no_certainty(study):
     repeated = [pd.concat([table.assign(turn=turn) for turn in range(3)]) for table in study]
     once, thrice = (judges.corrected_difference(*tables, "a", "b") for tables in (study, repeated))
