@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from .rollouts import Rollout
 from .strategies import Verdict, stages
 
+LOOSE = 0.2
 COPIES = (
     "No two rollouts on one reply differ by a single character, so the server may not be sampling. "
     "Each reply's rollouts count as one."
@@ -31,6 +32,7 @@ def concerns(units: Sequence[Sequence[Rollout]], verdicts: Sequence[Verdict]) ->
         "Rollouts that cite what is not in the transcript": sum(
             not all(citation["found"] for citation in each.citations) for each in rollouts
         ),
+        f"Probabilities that unlisted tokens could move by over {LOOSE:g}": sum(map(_is_loose, rollouts)),
         "Transcripts that were shortened for the judge": sum(any(each.shortened for each in unit) for unit in units),
         "Verdicts by the first answers, since most reflections failed": sum(
             verdict.basis == "first answers" for verdict in verdicts
@@ -42,3 +44,7 @@ def concerns(units: Sequence[Sequence[Rollout]], verdicts: Sequence[Verdict]) ->
         yield f"The judge's server answered as several models: {', '.join(models)}."
     if len({each.structured for each in valid}) > 1:
         yield "The server took the response format for some rollouts and refused it for others."
+
+
+def _is_loose(rollout: Rollout) -> bool:
+    return any(high - low > LOOSE for field in (rollout.probabilities or {}).values() for _, low, high in field)

@@ -255,6 +255,13 @@ def test_probabilities_come_from_the_verdicts_own_token(judge, server, replayed)
     assert judged.scores()["score"].item() == pytest.approx(0.25)
 
 
+def test_a_forced_unlikely_token_is_no_certainty(judge, server, replayed):
+    server.script = lambda request: with_logprobs('{"reason": "", "label": "', {"yes": 0.01, "The": 0.5}, '"}')
+    judged = judge(strategy="logprobs").evaluate(replayed())
+    assert judged.distribution()["low"][0] == pytest.approx(0.02)
+    assert "unlisted tokens" in judged.scores()["caveat"].item()
+
+
 def test_choices_that_share_a_token_have_no_probabilities(judge, server, replayed):
     rubric = judges.Rubric("?", {"properties": {"a": {"enum": ["very good", "very bad"]}}})
     server.script = lambda request: with_logprobs('{"a": "', "very", " good", '"}')
