@@ -104,7 +104,8 @@ class Client:
                 )
                 try:
                     kind = response.headers.get("content-type", "")
-                    streamed = "event-stream" in kind or (stream and "json" not in kind and "html" not in kind)
+                    whole = "html" in kind or ("json" in kind and not route.json_lines)
+                    streamed = "event-stream" in kind or (stream and not whole)
                     return await read_reply(response.aiter_bytes(), streamed, sent, route)
                 finally:
                     with anyio.CancelScope(shield=True):

@@ -109,7 +109,8 @@ def test_a_chat_arm_shows_whether_the_raw_one_is_raw(server, store, template, ou
 )
 def test_ollama_is_asked_by_its_own_raw_route(server, store, last, status):
     lines = [{"response": "\n    return ", "done": False}, {"response": "sum(numbers)", **last}]
-    server.script = lambda request: Response(events=[json.dumps(line).encode() + b"\n" for line in lines])
+    events, headers = [json.dumps(line).encode() + b"\n" for line in lines], {"Content-Type": "application/x-ndjson"}
+    server.script = lambda request: Response(events=events, headers=headers)
     endpoint = server.endpoint(preset="ollama", retries=0)
     raw = toolkit.Condition("raw", endpoint, prompting="raw", stream=True, max_tokens=9, extra={"stop": "\ndef"})
     scores = toolkit.solve(DEMO[:1], [raw], store=store).score()
