@@ -105,9 +105,9 @@ class _Auditor:
         yield "extraction", self._extraction(arm, grades)
         if verdicts := {key: value for key, value in self.verdicts.items() if key in grades}:
             yield "recorded verdicts", self._verdicts(verdicts)
-        failed = {key: each for key, each in grades.items() if each.passed is False}
-        yield "flaky", self._flaky(failed)
-        yield "suspect failures", self._smells(failed)
+        if failed := {key: each for key, each in grades.items() if each.passed is False}:
+            yield "flaky", self._flaky(failed)
+            yield "suspect failures", self._smells(failed)
 
     def _extraction(self, arm: str, grades: Grades) -> Result:
         flips = []

@@ -15,7 +15,6 @@ from .selection import definitions_of, needed_by
 from .syntax import DEFINITIONS, MAX_CODE, bound_names, global_names, parsed, unix_lines
 
 STRATEGIES = ("robust", "first_block", "prompt_dropped", "none")
-UNCLOSED = "read a block with no closing fence"
 
 
 class Extraction(NamedTuple):
@@ -146,7 +145,7 @@ class _Reader:
         if unused := len(statements) - len(kept):
             self.repairs.append(f"left out {unused} unneeded statement{'s' * (unused > 1)}")
         if blocks[entry.block].fenced and not blocks[entry.block].closed:
-            self.repairs.append(UNCLOSED)
+            self.repairs.append("read a block with no closing fence")
         return kept
 
 
