@@ -5,12 +5,14 @@ from collections.abc import Iterator
 from typing import Any
 
 import pandas as pd
+from scipy.special import bdtr
 
 from ..store.reader import Arm, Snapshot
 from .finding import Finding, Result, some, worst
 from .replies import texts
 
 FEW_REPLIES = 4
+NEARLY_ALL = 0.9
 SAME_LOGPROB = 0.02  # batching moves a log-probability by less than this, and other weights by more
 
 
@@ -57,10 +59,17 @@ def _distinct(snapshot: Snapshot, arm: Arm, other: Arm) -> Result:
         return "warning" if renamed else "ok", f"It serves the same weights file as {other.name!r}."
     if renamed and arm.model is not None and arm.model == other.model:
         return "warning", f"It asked for another model than {other.name!r}, but both answer as {arm.model!r}."
-    ours, theirs = (snapshot.replies(each.name) for each in (arm, other))
-    pairs = ours.assign(text=texts(ours)).merge(theirs.assign(text=texts(theirs)), on=["case", "turn", "sample"])
-    if differing := ((pairs["text_x"] != pairs["text_y"]) | _logprobs_differ(pairs)).sum():
-        return "ok", f"{differing} of {len(pairs)} replies differ from those of {other.name!r}."
+    pairs = _differing(snapshot, arm.name, other.name)
+    if differing := pairs.sum():
+        detail = f"{differing} of {len(pairs)} replies differ from those of {other.name!r}"
+        repeats = [each for each in snapshot.arms.values() if each.repeat_of in (arm.name, other.name)]
+        if not repeats:
+            if pairs.mean() >= NEARLY_ALL:
+                return "ok", f"{detail}."
+            return "unknown", f"{detail}, as a noisy server's might. Pass noise_floor=True."
+        noise = _differing(snapshot, repeats[0].name, repeats[0].repeat_of or "").sum()
+        beyond = bdtr(noise, noise + differing, 0.5) < 0.05
+        return "ok" if beyond else "unknown", f"{detail}, against {noise} for the repeat {repeats[0].name!r}."
     detail = f"All {len(pairs)} replies are the same as those of {other.name!r}."
     if len(pairs) < FEW_REPLIES:
         return "unknown", f"{detail} That is too few to tell."
@@ -69,9 +78,12 @@ def _distinct(snapshot: Snapshot, arm: Arm, other: Arm) -> Result:
     return "warning", f"{detail} Both names may lead to one model: logprobs= would show a small difference."
 
 
-def _logprobs_differ(pairs: pd.DataFrame) -> pd.Series:
+def _differing(snapshot: Snapshot, one: str, other: str) -> pd.Series:
+    """Return, for each request that both arms answered, whether the text or its log-probabilities differ."""
+    ours, theirs = (rows.assign(text=texts(rows)) for rows in map(snapshot.replies, (one, other)))
+    pairs = ours.merge(theirs, on=["case", "turn", "sample"])
     gaps = [
-        max((abs(one["logprob"] - other["logprob"]) for one, other in zip(x or [], y or [], strict=False)), default=0)
+        max((abs(a["logprob"] - b["logprob"]) for a, b in zip(x or [], y or [], strict=False)), default=0)
         for x, y in zip(pairs["logprobs_x"], pairs["logprobs_y"], strict=True)
     ]
-    return pd.Series(gaps, pairs.index, dtype=float) > SAME_LOGPROB
+    return (pairs["text_x"] != pairs["text_y"]) | (pd.Series(gaps, pairs.index, dtype=float) > SAME_LOGPROB)

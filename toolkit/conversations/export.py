@@ -2,7 +2,6 @@
 
 import gzip
 import json
-import uuid
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import Any
 from ..errors import InputError
 from ..files.text import FilePath
 from ..files.values import shown
+from ..files.writing import replacing
 from .conversation import Conversation, Message, Turn
 from .flat import PENALTIES, SAMPLING, STRUCTURED
 
@@ -19,22 +19,12 @@ _MAY_FOLLOW = {"start": ("user",), "user": ("assistant",), "assistant": ("user",
 
 
 def write_flat(conversations: Iterable[Conversation], path: FilePath) -> Path:
-    """Write JSON Lines beside the target and then move them over it, so that a failure leaves an old file intact."""
+    """Write JSON Lines, whole or not at all."""
     target = Path(path).expanduser()
-    final = target.resolve()
-    draft = final.parent / f".{uuid.uuid4().hex}.tmp"
-    try:
-        final.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with gzip.open(draft, "wb") if target.suffix == ".gz" else draft.open("wb") as stream:
-                for conversation in conversations:
-                    for row in _rows(conversation):
-                        stream.write(json.dumps(row).encode() + b"\n")
-            draft.replace(final)
-        finally:
-            draft.unlink(missing_ok=True)
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}. Choose another path.") from None
+    with replacing(path) as draft, gzip.open(draft, "wb") if target.suffix == ".gz" else draft.open("wb") as stream:
+        for conversation in conversations:
+            for row in _rows(conversation):
+                stream.write(json.dumps(row).encode() + b"\n")
     return target
 
 

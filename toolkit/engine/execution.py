@@ -65,7 +65,8 @@ def execute(kind: type[R], work: Work, plan: Plan, store: str | os.PathLike[str]
         missing = [job for stage in stages for job in stage if len(job.done) < job.case.turns]
         for endpoint in {endpoint_of(job.condition) for job in missing if job.condition.policy is None}:
             api_key(endpoint)  # an unset key should stop the run now, not when its arm's turn comes
-        with Progress(sum(job.case.turns - len(job.done) for job in missing), plan.progress) as progress:
+        total = sum(job.case.turns - len(job.done) for job in missing)
+        with Progress(total, plan.progress, "episodes" if plan.episodes else "requests") as progress:
             for look, stage in enumerate(stages):
                 if look:
                     if has_verdict(run, plan, looks[look - 1]):

@@ -1,6 +1,7 @@
 """What a run is asked to do, and the order in which it is done."""
 
 import random
+import warnings
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..arguments import choice, number, whole
 from ..endpoints.condition import EPISODE_SETTINGS, Condition, endpoint_of
+from ..endpoints.endpoint import Endpoint
 from ..errors import InputError
 from ..scorers.scorer import AnyScorer, RunScorer
 from ..store.cases import Case, rank
@@ -80,6 +82,13 @@ class Plan:
             raise InputError("between= is called between arms, so it needs order='sequential'.")
         if self.early_stop is not None and (len(conditions) < 2 + self.noise_floor or self.order != "interleaved"):
             raise InputError("early_stop= compares as it goes, so it needs two or more conditions, interleaved.")
+        lanes = {(at.urls, at.concurrency) for each in conditions if isinstance(at := each.endpoint, Endpoint)}
+        if self.order == "interleaved" and len({urls for urls, _ in lanes}) < len(lanes):
+            warnings.warn(
+                "Interleaved arms on one server share its queue, so their different concurrency= will not hold. "
+                "To study concurrency, pass order='sequential'.",
+                stacklevel=4,
+            )
         servers = [url for each in conditions if each.policy is None for url in endpoint_of(each).urls]
         if self.cache_metrics and self.order != "sequential" and len(set(servers)) < len(servers):
             raise InputError("A server's counters can't tell arms apart. With cache_metrics=, pass order='sequential'.")

@@ -18,8 +18,8 @@ class Progress:
     A notebook gets plain HTML, not a widget: saved widget state stops GitHub from showing a notebook.
     """
 
-    def __init__(self, total: int, shown: bool) -> None:
-        self.total = total
+    def __init__(self, total: int, shown: bool, noun: str = "requests") -> None:
+        self.total, self._noun = total, noun
         self._shown = shown and total > 0
         self._statuses: Counter[str] = Counter()
         self._first_error = ""
@@ -48,7 +48,7 @@ class Progress:
         self._drawn = now
         statuses = dict(self._statuses)
         done, statuses = sum(statuses.values()), {name: n for name, n in statuses.items() if name != "ok"}
-        layout = "{n}/{total} requests [{elapsed}<{remaining}]"
+        layout = "{n}/{total} " + self._noun + " [{elapsed}<{remaining}]"
         line = tqdm.format_meter(done, self.total, now - self._began, bar_format=layout)
         line += "".join(f", {n} {name}" for name, n in statuses.items())
         note = f"\nFirst failure: {self._first_error}" if last and self._first_error else ""

@@ -34,7 +34,7 @@ def has_verdict(run: Run, plan: Plan, items: int) -> bool:
         )
     except InputError:  # too few pairs so far; any other fault shows when the scores are compared
         return False
-    if any(result.verdict == "inconclusive" for result in results):
+    if results.skipped or any(each.verdict == "inconclusive" or each.missing_could_overturn for each in results):
         return False
     run._note_look()
     return True

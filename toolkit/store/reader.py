@@ -122,7 +122,7 @@ def read_snapshot(path: Path, moves: bool = False) -> Snapshot:
     rows["tool_calls"] = pd.Series([json.loads(calls or "[]") for calls in rows["tool_calls"]], dtype=object)
     rows["logprobs"] = pd.Series([json.loads(tokens or "null") for tokens in rows["logprobs"]], dtype=object)
     rows.loc[rows["status"] != "ok", ["content", "reasoning"]] = None
-    _restore_zero_hits(rows, contents)
+    _restore_zero_hits(rows)
     return Snapshot(**vars(contents), cases=cases, rows=rows)
 
 
@@ -166,15 +166,11 @@ def _contents(connection: sqlite3.Connection) -> Contents:
     return Contents(meta, arms, launches, data_hash(hashes))
 
 
-def _restore_zero_hits(rows: pd.DataFrame, contents: Contents) -> None:
-    """SGLang leaves `cached_tokens` out at zero. Where it is seen to report them, a gap is therefore a miss."""
-    sglang = {
-        each["name"]
-        for launch in contents.launches
-        for each in launch.get("conditions", [])
-        if (each.get("preset") or each["endpoint"].get("preset")) == "sglang"
-    }
-    if sglang:
-        reports = rows["cached_tokens"].notna().groupby([rows["launch"], rows["url"].fillna("")]).transform("any")
-        gaps = rows["condition"].isin(sglang) & rows["prompt_tokens"].notna() & rows["cached_tokens"].isna()
-        rows.loc[gaps & reports, "cached_tokens"] = 0
+def _restore_zero_hits(rows: pd.DataFrame) -> None:
+    """SGLang and many releases of vLLM leave `cached_tokens` out at zero, and dropping the misses would hide a salt.
+
+    So a gap is a miss where, in one launch, a server reported hits and never a zero.
+    """
+    least = rows["cached_tokens"].groupby([rows["launch"], rows["url"].fillna("")]).transform("min")
+    gaps = rows["url"].notna() & rows["prompt_tokens"].notna() & rows["cached_tokens"].isna()
+    rows.loc[gaps & (least > 0).fillna(False), "cached_tokens"] = 0

@@ -237,3 +237,10 @@ def test_a_cut_is_seen_in_text_without_spaces(server, arms, store):
     server.script = counting(lambda request: 1000)
     run = replay([[{"role": "user", "content": "今天天气很好" * 1000}]], arms[:1], store=store)
     assert outcome(run, "prompt_cut", "a") == "warning"
+
+
+@pytest.mark.parametrize("noise_floor", [False, True])
+def test_a_servers_own_noise_does_not_pass_for_another_model(chats, server, store, noise_floor):
+    server.script = lambda request: str(len(server.requests)) if len(server.requests) % 7 == 0 else "same"
+    arms = [Condition(name, server.endpoint(name, concurrency=1)) for name in ("f16", "q4")]
+    assert outcome(replay(chats(20), arms, store=store, noise_floor=noise_floor), "same_model", "q4") == "unknown"

@@ -172,11 +172,15 @@ def test_a_server_that_ignores_stream_is_still_read(row):
     assert row(Response(body={"choices": [{"message": {"content": "a"}}]}), stream=True)["content"] == "a"
 
 
-def test_sglang_omits_cached_tokens_at_zero(chats, server, store):
+@pytest.mark.parametrize(
+    ("reported", "read"),
+    [([None, 5, 7], [0, 5, 7]), ([None, 5, 0], [-1, 5, 0]), ([None, None, None], [-1, -1, -1])],
+    ids=["omitted at zero", "zeros are sent", "never reported"],
+)
+def test_absent_cached_tokens(chats, server, arms, store, reported, read):
     def script(request):
-        details = {"prompt_tokens_details": {"cached_tokens": 5}} if len(request["messages"]) > 2 else {}
-        return Response("a", fields={"usage": {"prompt_tokens": 80, **details}})
+        details = {"cached_tokens": reported[len(server.requests) - 1]}
+        return Response("a", fields={"usage": {"prompt_tokens": 80, "prompt_tokens_details": details}})
 
     server.script = script
-    arms = [Condition("any", server.endpoint()), Condition("sglang", server.endpoint(preset="sglang"))]
-    assert list(replay(chats(1, 2), arms, store=store).frame()["cached_tokens"].fillna(-1)) == [-1, 5, 0, 5]
+    assert list(replay(chats(1, 3), arms[:1], store=store).frame()["cached_tokens"].fillna(-1)) == read

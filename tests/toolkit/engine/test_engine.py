@@ -147,3 +147,19 @@ def test_adding_items_after_seeing_a_result_is_flagged(chats, arms, store):
     replay(chats(4), arms, store=store)
     assert not analyses.compare(replay(chats(6), arms, store=store).score(ExactMatch()), "a", "b").unplanned_look
     assert analyses.compare(replay(chats(8), arms, store=store).score(ExactMatch()), "a", "b").unplanned_look
+
+
+def test_a_run_does_not_stop_on_a_verdict_that_failures_could_overturn(chats, server, models, store):
+    answer = server.script
+    server.script = lambda request: {"good": answer(request), "bad": "wrong"}.get(
+        request["model"], Response(status=400)
+    )
+    run = replay(chats(50, 2), models("good", "bad", "broken"), store=store, early_stop=EarlyStop(ExactMatch()))
+    assert run.frame()["item"].nunique() == 50
+
+
+def test_different_concurrency_on_one_server_needs_sequential_arms(chats, server, store):
+    arms = [Condition(str(limit), server.endpoint(concurrency=limit)) for limit in (1, 32)]
+    with pytest.warns(UserWarning, match="order='sequential'"):
+        replay(chats(), arms, store=store)
+    replay(chats(), arms, store=store, order="sequential")
