@@ -60,7 +60,7 @@ def mmd_test(
     Args:
         replies: `run.frame()`, with at least 2 samples of a prompt in each arm.
         shared_seed: Pass True if a condition set `seed=`. Sample i then has one seed for every prompt, so it counts
-            once, not once per item, and the test needs at least 6 samples. By default, a `seed` column tells.
+            once, not once per item, and the test needs at least 6 samples. By default, the column of that name tells.
         seed: Seeds the permutations.
     """
     first, second = read_arms(replies, baseline, candidate)
@@ -89,11 +89,7 @@ def mmd_test(
 
 
 def _seeds_repeat(replies: pd.DataFrame, *names: str) -> bool:
-    """Say whether an arm's items share seeds, more than the odd pair that random seeds give."""
-    if "seed" not in replies:
-        return False
-    used = replies.loc[replies["condition"].isin(names), ["condition", "item", "seed"]].dropna().drop_duplicates()
-    return bool(used.duplicated(["condition", "seed"]).sum() > 0.01 * len(used))
+    return "shared_seed" in replies and bool(replies.loc[replies["condition"].isin(names), "shared_seed"].any())
 
 
 def _block(prompts: list[dict[Hashable, tuple[Output, Output]]]) -> pd.DataFrame:

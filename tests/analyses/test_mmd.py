@@ -75,8 +75,8 @@ def test_one_seed_for_every_prompt_counts_once():
     assert shared.statistic == pytest.approx(run(replies).statistic)
     assert shared.p_value == pytest.approx(1 / 4, abs=0.03)
     assert "Add samples" in shared.summary
-    assert run(replies.assign(seed=replies["sample"])).p_value == shared.p_value
-    assert run(replies.assign(seed=replies["sample"] + 3 * replies["item"])).p_value < 0.001
+    assert run(replies.assign(shared_seed=True)).p_value == shared.p_value
+    assert run(replies.assign(shared_seed=False)).p_value < 0.001
 
 
 def test_order_names_arms_and_repeated_turns_change_nothing():

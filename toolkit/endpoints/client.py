@@ -3,6 +3,7 @@
 import ipaddress
 import json
 import random
+import re
 import time
 import zlib
 from collections.abc import Mapping
@@ -28,6 +29,8 @@ LONGEST_BACKOFF = 30.0
 LONGEST_ASKED_WAIT = 300.0
 MAX_ERROR_BYTES = 2**16
 MAX_ERROR_CHARACTERS = 1000
+FORBIDDEN_IN_A_ROW = 5
+_CREDENTIAL = re.compile("auth|key|token|secret|cookie|credential|password", re.IGNORECASE)
 _BROKEN = (openai.APIConnectionError, httpx2.HTTPError, aiohttp.ClientError, OSError)
 
 
@@ -39,8 +42,12 @@ class Client:
         key = api_key(endpoint)
         self._headers: dict[str, Any] = {"Authorization": f"Bearer {key}" if key else openai.omit}
         self._headers |= {name.title(): value for name, value in endpoint.headers.items()}
-        words = [word for value in endpoint.headers.values() for word in value.split() if len(word) >= 8]
-        self._secrets = [key, *words] if key else words
+        words = [(name, word) for name, value in endpoint.headers.items() for word in value.split() if len(word) >= 8]
+        # A short key, such as vLLM's customary EMPTY, or a header such as a title, is text that a model may well write.
+        credentials = [key or "", *(word for name, word in words if _CREDENTIAL.search(name))]
+        self._not_in_replies = [secret for secret in credentials if len(secret) >= 12]
+        self._not_in_errors = [secret for secret in (key or "", *(word for _, word in words)) if len(secret) >= 4]
+        self._forbidden = 0
         self._answered = False
         self._down = False
         self._sdks: dict[str, openai.AsyncOpenAI] = {}
@@ -132,26 +139,28 @@ class Client:
         return min(FIRST_WAIT * 2 ** min(attempts - 1, 16), LONGEST_BACKOFF) * random.uniform(0.75, 1)
 
     def _give_up(self, failure: Failure, url: str) -> Reply:
-        message = " ".join(self._hide(failure.message, shortest=4).split())[:MAX_ERROR_CHARACTERS]
+        message = " ".join(_hidden(failure.message, self._not_in_errors).split())[:MAX_ERROR_CHARACTERS]
         message = message.encode(errors="replace").decode()
-        if fix := advice(failure, self.endpoint, url, self._answered):
+        self._forbidden += failure.code == 403
+        # Moderation and firewalls forbid single prompts, so one 403 that names no key doesn't prove the key wrong.
+        one_prompt = failure.code == 403 and self._forbidden < FORBIDDEN_IN_A_ROW and not _CREDENTIAL.search(message)
+        if fix := advice(failure, self.endpoint, url, self._answered or one_prompt):
             raise EndpointError(f"Cannot use {url}: {message}\n{fix}") from None
         self._down = isinstance(failure, Unreachable)
         return Reply(status=failure.status, error=message)
 
     def _without_secrets(self, reply: Reply) -> Reply:
-        if not self._secrets:
+        if not (secrets := self._not_in_replies):
             return reply
-        # A short key, such as vLLM's customary EMPTY, is a word that a model may well write.
-        calls = json.loads(self._hide(json.dumps(reply.tool_calls), shortest=12))
-        content, reasoning = (self._hide(text, shortest=12) for text in (reply.content, reply.reasoning))
+        calls = json.loads(_hidden(json.dumps(reply.tool_calls), secrets))
+        content, reasoning = (_hidden(text, secrets) for text in (reply.content, reply.reasoning))
         return replace(reply, content=content, reasoning=reasoning, tool_calls=calls)
 
-    def _hide(self, text: str, shortest: int) -> str:
-        for secret in self._secrets:
-            if len(secret) >= shortest:
-                text = text.replace(secret, "[hidden]")
-        return text
+
+def _hidden(text: str, secrets: list[str]) -> str:
+    for secret in secrets:
+        text = text.replace(secret, "[hidden]")
+    return text
 
 
 def is_loopback(url: str) -> bool:

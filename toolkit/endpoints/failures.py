@@ -55,7 +55,10 @@ def from_http(code: int, headers: Mapping[str, str], body: bytes) -> Failure:
 def from_event(error: Any) -> Failure:
     """Return the failure for an error that came inside an HTTP 200."""
     code = error.get("code") if isinstance(error, dict) else None
-    return _classify(code if isinstance(code, int) and 400 <= code < 600 else 500, _message(error), str(error))
+    code = code if isinstance(code, int) and 400 <= code < 600 else 500
+    failure = _classify(code, _message(error), str(error))
+    failure.code = code
+    return failure
 
 
 def advice(failure: Failure, endpoint: Endpoint, url: str, answered: bool) -> str | None:

@@ -14,6 +14,7 @@ from ..conversations.dataset import Conversations
 from ..conversations.requests import is_live
 from ..conversations.stored import conversation_of
 from ..endpoints.reply import Reply
+from ..errors import InputError
 from ..scorers.commands import CommandOverlap
 from ..scorers.intents import IntentMatch
 from ..store.reader import KEY, UNFINISHED, Snapshot, read_snapshot, replies_in
@@ -42,6 +43,8 @@ class ReplayRun(Run):
         turns = zip(replies_in(rows), rows["case"], rows["turn"], strict=True)
         scores = [_inline_score(reply, references(case, turn)) for reply, case, turn in turns]
         scored = rows.assign(mlcommons_score=pd.Series(scores, rows.index, dtype=float))
+        if scored["mlcommons_score"].isna().all():
+            raise InputError("No turn has intent codes or a recorded bash call. Use run.score with another scorer.")
         return scored.groupby("condition", sort=False)["mlcommons_score"].mean()
 
     def _references(self, snapshot: Snapshot) -> References:

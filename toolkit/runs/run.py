@@ -16,7 +16,7 @@ from ..errors import InputError, StoreError
 from ..scorers.scorer import AnyScorer, RunScorer
 from ..store import results
 from ..store.database import edited
-from ..store.reader import KEY, Snapshot, read_contents, read_snapshot
+from ..store.reader import KEY, Arm, Snapshot, read_contents, read_snapshot
 from . import display
 from .performance import performance, sharing_caveats
 from .scoring import Prompts, References, apply_scorer, metric_names, score_table, traits_in, traits_of
@@ -26,7 +26,11 @@ if TYPE_CHECKING:
 
 # A metadata field of one of these names would be taken for the result itself.
 _RESERVED = {"condition", "item", "case", "turn", "sample", "rollout", "metric", "score", "status", "repeat_of"}
-_RESERVED |= {"unit", "higher_is_better", "caveat", "planned_looks", "unplanned_looks"}
+_RESERVED |= {"unit", "higher_is_better", "caveat", "planned_looks", "unplanned_looks", "shared_seed"}
+_SHARED_SEED = (
+    "seed= gives every prompt the same random numbers, so the items are less independent than this interval assumes. "
+    "Leave it unset."
+)
 
 
 class Run:
@@ -55,11 +59,7 @@ class Run:
 
     def frame(self) -> pd.DataFrame:
         """Return a row for each planned request, with its reply or the status that says why there is none."""
-        snapshot = read_snapshot(self.path)
-        rows = snapshot.rows.drop(columns="launch")
-        if repeats := {name: arm.repeat_of for name, arm in snapshot.arms.items() if arm.repeat_of}:
-            rows["repeat_of"] = rows["condition"].map(repeats)
-        return _with_metadata(rows, snapshot)
+        return self._frame(read_snapshot(self.path))
 
     def score(self, *scorers: AnyScorer) -> pd.DataFrame:
         """Score every reply, save the scores, and return the score table. No request is sent for a rule.
@@ -163,6 +163,14 @@ class Run:
             warnings.warn(f"The scores were not saved. {error}", stacklevel=3)
         return self._table(snapshot, scored, traits)
 
+    def _frame(self, snapshot: Snapshot) -> pd.DataFrame:
+        rows = snapshot.rows.drop(columns="launch")
+        if repeats := {name: arm.repeat_of for name, arm in snapshot.arms.items() if arm.repeat_of}:
+            rows["repeat_of"] = rows["condition"].map(repeats)
+        if seeded := [name for name, arm in snapshot.arms.items() if _shares_a_seed(arm)]:
+            rows["shared_seed"] = rows["condition"].isin(seeded)
+        return _with_metadata(rows, snapshot)
+
     def _note_look(self) -> None:
         try:
             results.note_look(self.path)
@@ -187,20 +195,23 @@ class Run:
 
     def _caveats(self, snapshot: Snapshot, traits: dict[str, dict[str, Any]]) -> dict[tuple[str, str], str]:
         """Return the warnings that must travel with each arm's scores, so that no verdict is shown without them."""
-        warned: dict[str, list[str]] = {}
+        warned = {name: [_SHARED_SEED] if _shares_a_seed(arm) else [] for name, arm in snapshot.arms.items()}
         for finding in self._findings(snapshot):
             if finding.outcome == "warning" and finding.check != "failures":  # a verdict counts failures itself
-                warned.setdefault(finding.condition, []).append(finding.check)
+                warned[finding.condition].append(finding.detail)
         sharing, caveats = sharing_caveats(snapshot), {}
-        for arm in snapshot.arms:
-            checks = (
-                f"run.checks() warns about {arm!r}: {', '.join(dict.fromkeys(warned[arm]))}." if arm in warned else None
-            )
+        for arm, details in warned.items():
+            own = details and f'On "{arm}": {" ".join(details)}'
             for metric, described in traits.items():
-                notes = [checks, described.get("load_sensitive") and sharing.get(arm), described.get("caveat")]
+                notes = [own, described.get("load_sensitive") and sharing.get(arm), described.get("caveat")]
                 if text := " ".join(filter(None, notes)):
                     caveats[arm, metric] = text
         return caveats
+
+
+def _shares_a_seed(arm: Arm) -> bool:
+    settings = {**arm.settings, **arm.settings.get("extra", {})}
+    return settings.get("seed") is not None and settings.get("temperature") != 0
 
 
 def _with_metadata(table: pd.DataFrame, snapshot: Snapshot) -> pd.DataFrame:

@@ -58,7 +58,7 @@ def test_an_ignored_native_salt_is_caught_and_the_verdict_says_so(chats, caching
     )
     assert outcome(run, "salt", "native") == "warning"
     assert "ignores this cache control" in repr(run)
-    assert "run.checks() warns about 'native': salt" in str(analyses.compare(run.score(ExactMatch()), "None", "native"))
+    assert "ignores this cache control" in str(analyses.compare(run.score(ExactMatch()), "None", "native"))
 
 
 @pytest.mark.parametrize("salt", SALTS[:4])

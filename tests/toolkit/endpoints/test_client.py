@@ -66,6 +66,7 @@ def test_a_storm_of_faults_puts_no_reply_on_the_wrong_row(chats, server, store):
     ("response", "words"),
     [
         (Response("Invalid API key", status=401), ["Invalid API key", "api_key_env="]),
+        (Response(body={"error": {"message": "model 'x' not found", "code": 404}}), ["not found", "model='scripted'"]),
         (Response("Forbidden", status=403), ["Forbidden", "api_key_env="]),
         (
             Response("The model `scripted` does not exist.", status=404),
@@ -220,3 +221,15 @@ def test_probe_tells_what_has_an_effect_from_what_is_merely_accepted(server):
         "no"
     }
     assert set(found[["cache_salt", "cache_prompt"]]) == {"unknown"}
+
+
+def test_one_forbidden_prompt_does_not_stop_the_run(chats, server, arms, store):
+    server.script = lambda request: Response("Flagged.", status=403 if len(server.requests) in (1, 7) else 200)
+    for _ in range(2):
+        assert replay(chats(), arms[:1], store=store).frame()["status"].value_counts()["rejected"] == 1
+
+
+def test_a_header_that_is_no_credential_does_not_rewrite_replies(chats, server, store):
+    server.script = lambda request: "It is quantisation."
+    condition = Condition("a", server.endpoint(headers={"X-Title": "quantisation study"}))
+    assert set(replay(chats(), [condition], store=store).frame()["content"]) == {"It is quantisation."}

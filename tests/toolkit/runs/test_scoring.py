@@ -119,3 +119,18 @@ def test_names_and_errors_stay_text_in_the_display(chats, server, store):
     assert "&lt;b&gt;$a$" in page
     assert "&lt;img" in page
     assert "<img" not in page
+
+
+def test_one_seed_for_all_prompts_is_pointed_out_unless_decoding_is_greedy(chats, server, store):
+    settings = {
+        "greedy": {"seed": 1, "temperature": 0},
+        "unset": {"temperature": 1},
+        "one": {"seed": 1, "temperature": 1},
+    }
+    run = replay(chats(), [Condition(name, server.endpoint(), **each) for name, each in settings.items()], store=store)
+    scores = run.score(ExactMatch())
+    assert not analyses.compare(scores, "greedy", "unset").warnings
+    assert "same random numbers" in str(analyses.compare(scores, "unset", "one"))
+    assert set(run.frame().query("shared_seed")["condition"]) == {"one"}
+    with pytest.raises(InputError, match="No turn has intent codes"):
+        run.mlcommons_score()
