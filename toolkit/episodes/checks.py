@@ -11,15 +11,18 @@ from ..conversations.conversation import Conversation, Turn
 from ..store.reader import Arm, Snapshot
 from ..store.writer import JobKey
 from .episode import Episode
+from .metrics import components, lacks_plan
 from .players import offered_tools
 from .sameness import steady
 
 MANY_UNPARSED = 0.25
+MANY_ALIKE = 5  # items; fewer may well go the same way by chance
 
 
 def episode_checks(snapshot: Snapshot, moves: Snapshot, traces: Mapping[JobKey, Episode]) -> Iterator[Finding]:
     """Yield the findings on episodes, and the usual ones on the requests of the arms that sent any."""
     starts: dict[str, Episode] = {}
+    dependence = _dependence({key: each for key, each in traces.items() if each.status == "ok"})
     for name, arm in snapshot.arms.items():
         episodes = [each for key, each in traces.items() if key[0] == name and each.status == "ok"]
         yield Finding("failures", name, *failures(snapshot, name, "episodes"))
@@ -31,6 +34,10 @@ def episode_checks(snapshot: Snapshot, moves: Snapshot, traces: Mapping[JobKey, 
         if crashes := [step for episode in episodes for step in episode.steps if step.crashed]:
             detail = f"In scored episodes, {len(crashes)} calls raised an error in the environment. The first: "
             yield Finding("tool_errors", name, "warning", f"{detail}{crashes[0].error!s:.200}")
+        if detail := _unfinished(episodes):
+            yield Finding("unfinished", name, "warning", detail)
+        if dependence:
+            yield Finding("independence", name, "warning", dependence)
         yield Finding("same_start", name, *_same_start(episodes, starts))
         if "policy" not in arm.settings:
             yield from _prompt_checks(moves, arm, episodes)
@@ -59,6 +66,40 @@ def _fallback(episodes: Sequence[Episode]) -> Result:
             f"The fallback policy made {taken} of {len(steps)} moves, so the score is not the model's own.",
         )
     return "ok", "The fallback policy was never needed."
+
+
+def _unfinished(episodes: Sequence[Episode]) -> str | None:
+    """Running out of turns needs no warning where it plainly scores 0."""
+    cut = [each for each in episodes if not each.done and not lacks_plan(each)]
+    if not any(each.reward for each in cut) and not (cut and any(map(components, episodes))):
+        return None
+    return (
+        f"{len(cut)} of {len(episodes)} episodes ran out of turns before the environment ended them. Their score is "
+        "only their last step's reward, and they are in no component's mean. Consider a higher max_steps=."
+    )
+
+
+def _dependence(traces: Mapping[JobKey, Episode]) -> str | None:
+    """Say why the items may be fewer than they are counted as."""
+    items: dict[tuple[int, str], str] = {}
+    for episode in traces.values():
+        scenario, opening = episode.scenario, steady(episode.opening)
+        if scenario.family is None and scenario.group is None:
+            kind = opening.get("family", opening) if isinstance(opening, dict) else opening
+            if (other := items.setdefault((scenario.seed, repr(kind)), scenario.item)) != scenario.item:
+                return (
+                    f"{other!r} and {scenario.item!r} share a seed and start alike, but count as two items. Give them "
+                    "a family or a group if they share a hidden profile, and else load with shared_profiles=False."
+                )
+    courses: dict[str, object] = {}
+    for (arm, _, _), episode in traces.items():
+        course = steady([episode.opening, [[step.arguments, step.result, step.reward] for step in episode.steps]])
+        if courses.setdefault(arm, course) != course:
+            return None
+    count = len({each.scenario.item for each in traces.values()})
+    if count < MANY_ALIKE or len({each.reward for each in traces.values()}) == 1:  # then no arm can seem better
+        return None
+    return f"Each arm played all {count} items in exactly one way. If the environment ignores its seed, they are one."
 
 
 def _same_start(episodes: Sequence[Episode], starts: dict[str, Episode]) -> Result:

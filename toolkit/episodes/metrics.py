@@ -58,7 +58,7 @@ def format_pass(episode: Episode) -> bool | None:
     parts = {_metric_name(name): value for name, value in _reported(episode).items()}
     # Some servers leave the previous episode's breakdown in place when the gate fails. A score of 0 gives that away.
     stale = episode.reward == 0 and any(value > 0 for name, value in parts.items() if name != FORMAT)
-    return not stale and parts.get(FORMAT, 1) > 0
+    return not stale and parts.get(FORMAT, episode.reward != 0) > 0
 
 
 def _own(episode: Episode) -> dict[str, float]:

@@ -3,6 +3,7 @@
 import copy
 import inspect
 import json
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -19,6 +20,7 @@ from .episode import Episode, Step, answer_text, as_text, call_text
 from .session import Fault
 
 INSTRUCTIONS = "Complete the user's task with the tools. Each turn, make exactly one call."
+_NOT_RUN = "Not run: make one call each turn."
 _BLANKS = {"integer": 1, "number": 1.5, "boolean": True, "array": [], "object": {}}
 
 
@@ -32,7 +34,7 @@ class Chat:
         system = INSTRUCTIONS if condition.instructions is None else condition.instructions
         listing = "" if self._native else tool_listing(episode.tools)
         episode.messages.append({"role": "system", "content": "\n\n".join(filter(None, [system, listing]))})
-        self._tell(as_text(episode.opening))
+        episode.messages.append({"role": "user", "content": self._reminded(as_text(episode.opening))})
 
     def request(self) -> dict[str, Any]:
         """Return the body of the next request."""
@@ -49,28 +51,26 @@ class Chat:
         return read_call(reply, self._episode.tools)
 
     def add(self, reply: Reply, step: Step) -> None:
-        """Put a reply and its answer in the history."""
-        message: Message = {"role": "assistant", "content": reply.content}
-        if reply.reasoning:
-            message["reasoning_content"] = reply.reasoning
-        self._episode.messages.append(message)
-        if self._native and not step.unparsed:
-            message["tool_calls"] = _sendable(reply.tool_calls)
-            for position, call in enumerate(message["tool_calls"]):
-                content = "Not run: make one call each turn." if position else answer_text(step)
-                self._episode.messages.append({"role": "tool", "tool_call_id": call["id"], "content": content})
-            return
-        message["content"] = written(reply)
+        """Put a reply and its answer in the history. Tool calls stay tool calls, whichever form was asked for."""
         told = [step.unparsed]
         if step.tool and step.fallback:
             told.append(f"This call was made for you: {call_text(step.tool, step.arguments)}")
-        self._tell("\n".join(filter(None, [*told, step.tool and answer_text(step)])))
+        answer = self._reminded("\n".join(filter(None, [*told, step.tool and answer_text(step)])))
+        message: Message = {"role": "assistant", "content": written(reply)}
+        answers: list[Message] = [{"role": "user", "content": answer}]
+        if reply.reasoning:
+            message["reasoning_content"] = reply.reasoning
+        if reply.tool_calls and (not step.unparsed or _well_formed(reply.tool_calls[0])):
+            message |= {"content": reply.content, "tool_calls": _sendable(reply.tool_calls)}
+            answers = [
+                {"role": "tool", "tool_call_id": call["id"], "content": _NOT_RUN if position else answer}
+                for position, call in enumerate(reply.tool_calls)
+            ]
+        self._episode.messages += [message, *answers]
 
-    def _tell(self, text: str) -> None:
+    def _reminded(self, text: str) -> str:
         left = self._episode.max_steps - len(self._episode.steps)
-        over = self._episode.done or not left
-        content = text if over else f"{text}\n\nTurns left: {left}. {self._reminder}"
-        self._episode.messages.append({"role": "user", "content": content})
+        return text if self._episode.done or not left else f"{text}\n\nTurns left: {left}. {self._reminder}"
 
 
 async def ask_policy(policy: Policy, episode: Episode) -> Reply:
@@ -82,8 +82,10 @@ async def ask_policy(policy: Policy, episode: Episode) -> Reply:
             case str(text):
                 return Reply(content=text.encode(errors="replace").decode())
             case (str(name), Mapping() as arguments):
-                function = {"name": name, "arguments": json.dumps(dict(arguments), allow_nan=False)}
+                function = {"name": name, "arguments": json.dumps(dict(arguments), allow_nan=False, default=_listed)}
                 return Reply(tool_calls=[{"id": "policy", "type": "function", "function": function}])
+            case Mapping() as call:
+                return Reply(content=json.dumps(dict(call), allow_nan=False, default=_listed))
             case other:
                 problem = f"returned {shown(other)}. Return (tool, arguments), or a call as text."
     except Exception as error:
@@ -130,6 +132,16 @@ def _form(tool: Mapping[str, Any]) -> str:
 def _sendable(calls: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """Servers refuse a history in which a call's arguments are not JSON."""
     return [call if _is_json(call) else call | {"function": call["function"] | {"arguments": "{}"}} for call in calls]
+
+
+def _listed(value: Any) -> Any:
+    if not hasattr(value, "tolist"):  # as NumPy's numbers and arrays have
+        raise TypeError(f"A move holds only JSON values, not {shown(value)}.")
+    return value.tolist()
+
+
+def _well_formed(call: dict[str, Any]) -> bool:
+    return re.fullmatch(r"[\w-]{1,64}", call["function"]["name"], re.ASCII) is not None and _is_json(call)
 
 
 def _is_json(call: dict[str, Any]) -> bool:

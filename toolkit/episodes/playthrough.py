@@ -35,12 +35,14 @@ class Rules:
 
 async def play_episode(rules: Rules, scenario: Scenario, channel: Channel) -> None:
     """Play and save an episode. After a dropped connection it starts again, and replies that still fit are reused."""
+    spent = 0.0
     for restarts in range(RESTARTS + 1):
-        attempt = _Attempt(rules, Episode(scenario, channel.job.sample, restarts=restarts), channel)
+        attempt = _Attempt(rules, Episode(scenario, channel.job.sample, restarts=restarts, seconds=spent), channel)
         try:
             await attempt.play()
         except Fault as fault:
             if isinstance(fault, Dropped) and restarts < RESTARTS:
+                spent = attempt.episode.seconds
                 await anyio.sleep(FIRST_WAIT * 2**restarts)
                 continue
             attempt.episode.status, attempt.episode.error, attempt.episode.reward = fault.status, str(fault), None
@@ -63,16 +65,20 @@ class _Attempt:
         async with self.rules.environment.session(reset_of(episode.scenario)) as session:
             began = time.perf_counter()
             try:
-                with anyio.move_on_after(self.rules.timeout) as limit:
+                with anyio.move_on_after(self.rules.timeout - episode.seconds) as limit:
                     await self._take_turns(session)
             finally:
-                episode.seconds = time.perf_counter() - began
+                episode.seconds += time.perf_counter() - began
         if limit.cancelled_caught:
             raise Fault("timeout", f"The episode took more than {self.rules.timeout:g} s. Raise timeout=.")
-        if (calls := [step for step in episode.steps if step.tool]) and calls[-1].crashed:
-            raise Fault("env_error", f"The episode's last call raised an error in the environment: {calls[-1].error}")
+        if (crash := _fatal_crash(episode)) is not None:
+            raise Fault("env_error", f"The tool {crash.tool} raised an error in the environment: {crash.error}")
+        structured = self.job.condition.policy is not None and all(reply.tool_calls for reply in self.replies)
+        if structured and not any(step.tool for step in episode.steps):
+            raise Fault("policy_error", f"The policy made no call that fits a tool. {episode.steps[0].unparsed}")
         if episode.reward is None:
-            raise Fault("no_reward", "The environment's last reward was null.")
+            cause = "" if episode.done else f" The player had used its {episode.max_steps} turns without finishing."
+            raise Fault("no_reward", f"The environment's last reward was null.{cause}")
         if lacks_plan(episode):  # a small reward for its last question is no score
             episode.reward = 0.0
         episode.status = "ok"
@@ -105,7 +111,10 @@ class _Attempt:
                 seen = await session.call(*call)
                 answer = {name: getattr(seen, name) for name in ("result", "error", "reward", "done", "crashed")}
                 episode.steps[-1] = replace(step, **answer)
-                episode.reward = seen.reward if seen.error is None else episode.reward
+                if seen.error is None:
+                    episode.reward = seen.reward
+                elif episode.reward is not None:
+                    episode.reward = min(episode.reward, seen.ceiling)
             if chat:
                 chat.add(reply, episode.steps[-1])
 
@@ -130,6 +139,14 @@ class _Attempt:
             return read_call(await ask_policy(policy, self.episode), self.episode.tools)
         except Unparsed as problem:
             raise Fault("policy_error", f"The fallback policy made no call. {problem}") from None
+
+
+def _fatal_crash(episode: Episode) -> Step | None:
+    """Return a crash that may have decided the score: the last call, or a tool left broken in an unfinished episode."""
+    calls = [step for step in episode.steps if step.tool]
+    last_uses = {step.tool: step for step in calls}.values()
+    suspects = calls[-1:] if episode.done and not lacks_plan(episode) else last_uses
+    return next((step for step in suspects if step.crashed), None)
 
 
 def _own_limit(opening: Any) -> int:

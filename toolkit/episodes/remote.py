@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import aiohttp
 import anyio
 from websockets.asyncio.client import ClientConnection, connect
-from websockets.exceptions import ConnectionClosed, WebSocketException
+from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
 
 from ..endpoints.client import is_loopback
 from ..errors import EndpointError, InputError
@@ -68,7 +68,8 @@ class Remote:
 
     async def _knock(self, reset: Mapping[str, Any]) -> tuple[ClientConnection, Session] | None:
         """Return a session that has been reset, or None if the server is full."""
-        socket = await self._connect()
+        if (socket := await self._connect()) is None:
+            return None
         session = Session(partial(_exchange, socket), self._action_schema)
         try:
             with anyio.move_on_after(self._timeout):
@@ -81,7 +82,7 @@ class Remote:
                 return None
             raise
 
-    async def _connect(self) -> ClientConnection:
+    async def _connect(self) -> ClientConnection | None:
         try:
             socket = await connect(
                 self.address,
@@ -91,6 +92,8 @@ class Remote:
                 max_size=MAX_FRAME_BYTES,
             )
         except (OSError, EOFError, WebSocketException) as error:
+            if isinstance(error, InvalidStatus) and error.response.status_code in (429, 503):  # a full proxy
+                return None
             problem = f"Cannot reach the environment at {self.address}: {str(error) or type(error).__name__}."
             if not self._answered:
                 raise EndpointError(f"{problem}\nCheck that it is running, and that env= is its base URL.") from None

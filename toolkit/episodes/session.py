@@ -1,6 +1,7 @@
 """The OpenEnv protocol, over any connection that answers one message with one message."""
 
 import json
+import math
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ Exchange = Callable[[Mapping[str, Any]], Awaitable[str | bytes]]
 ACTION_TOOL = "act"  # stands for the one action of an environment that has no tools
 MAX_ERROR_CHARACTERS = 1000
 _ENVELOPE = {"content", "structured_content", "structuredContent", "data", "meta", "_meta", "is_error", "isError"}
+_OF_A_CALL = {"tool_name", "result", "error", "metadata", "reward", "done"}
 _PLACE = Place("The environment", "answer", 1)
 
 
@@ -39,6 +41,8 @@ class Observation:
     error: str | None = None
     crashed: bool = False
     """The tool raised an error, which may be the environment's fault and not the player's."""
+    ceiling: float = math.inf
+    """The reward of a failed call that ended the episode. It may be a penalty, or left over from another step."""
 
 
 class Environment(Protocol):
@@ -116,18 +120,24 @@ def _decoded(text: str | bytes) -> Any:
 def _observation(payload: dict[str, Any]) -> Observation:
     seen, reward, done = payload["observation"], payload.get("reward"), payload.get("done") is True
     metadata = seen["metadata"] if isinstance(seen.get("metadata"), dict) else {}
-    if "result" in seen and seen.keys() <= {"tool_name", "result", "error", "metadata", "reward", "done"}:
-        result, error = _result(seen["result"]), seen.get("error")
-        if isinstance(whole := seen["result"], dict) and (whole.get("is_error") or whole.get("isError")) is True:
+    others = {name: value for name, value in seen.items() if name not in _OF_A_CALL}
+    if "tool_name" in seen or ("result" in seen and not others):
+        result, error = _result(whole := seen.get("result")), seen.get("error")
+        if isinstance(whole, dict) and (whole.get("is_error") or whole.get("isError")) is True:
             error = error or result or "no reason was given"
+        if result is None and not seen.get("tool_name"):  # a reset, in the form of a call's observation
+            result = others or metadata
+        elif others:
+            result = others | (result if isinstance(result, dict) else {"result": result})
     else:
-        result = {name: value for name, value in seen.items() if name != "metadata"} or metadata
-        error = seen.get("error") if "tool_name" in seen else None
+        result, error = {name: value for name, value in seen.items() if name != "metadata"} or metadata, None
+    number = float(reward) if isinstance(reward, int | float) and abs(reward) < 1e100 else None
     if error:  # its reward may be left over from the step before
-        return Observation(None, None, done, metadata, *_tool_error(error))
-    if reward is not None and not (isinstance(reward, int | float) and abs(reward) < 1e100):
+        ceiling = number if done and number is not None else math.inf
+        return Observation(None, None, done, metadata, *_tool_error(error), ceiling)
+    if reward is not None and number is None:
         raise Fault("env_error", f"The reward {shown(reward)} is not a finite number.")
-    return Observation(result, None if reward is None else float(reward), done, metadata)
+    return Observation(result, number, done, metadata)
 
 
 def _tool_error(error: Any) -> tuple[str, bool]:
