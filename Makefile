@@ -2,7 +2,7 @@
 CONDA ?= $(firstword $(foreach tool,micromamba mamba conda,$(shell command -v $(tool) 2>/dev/null)) $(MAMBA_EXE) $(CONDA_EXE))
 PYTHON ?= python3
 BIN := .venv/bin
-READY := .venv/.ready
+READY := .venv/.ready-$(if $(strip $(CONDA)),conda,plain)
 DEV := .venv/.ready-dev
 
 .PHONY: env demo test lint lab
@@ -27,6 +27,7 @@ lab: env
 $(READY): environment.yml pyproject.toml
 ifeq ($(strip $(CONDA)),)
 	@echo "No micromamba, mamba or conda was found, so .venv/ will have no local model server."
+	@echo "To get one, install micromamba (https://mamba.readthedocs.io) and run make again."
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Diptych needs Python 3.11 or later: make PYTHON=python3.12")'
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 else
