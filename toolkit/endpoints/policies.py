@@ -6,8 +6,8 @@ import hashlib
 import inspect
 import re
 import textwrap
-from collections.abc import Callable, Iterator, Mapping, Set
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from contextlib import contextmanager, suppress
 from functools import partial
 from numbers import Number
 from types import CodeType, FunctionType, MethodType
@@ -16,6 +16,7 @@ from typing import Any
 Policy = Callable[[Any], Any]
 MAX_DEPTH = 50
 _SPECIAL = ("__init__", "__post_init__", "__call__")
+_BEFORE_PLAYING: dict[str, str] = {}  # by the identity that playing left a policy with
 
 
 def policy_name(policy: Any) -> str:
@@ -27,6 +28,20 @@ def policy_name(policy: Any) -> str:
 
 def policy_identity(policy: Policy) -> str:
     """Return a policy's name with its `version` attribute, or else with a hash of its code and the values it reads."""
+    return _BEFORE_PLAYING.get(identity := _identity(policy), identity)
+
+
+@contextmanager
+def keeping_identity(policies: Sequence[Policy]) -> Iterator[None]:
+    """What policies do to themselves within the block, such as filling a log or a cache, is no change to them."""
+    before = list(map(policy_identity, policies))
+    try:
+        yield
+    finally:
+        _BEFORE_PLAYING.update(zip(map(_identity, policies), before, strict=True))
+
+
+def _identity(policy: Policy) -> str:
     if (version := getattr(policy, "version", None)) is not None:
         return f"{policy_name(policy)} version {version}"
     inner = policy.func if isinstance(policy, partial) else policy

@@ -29,6 +29,7 @@ _NUMBER = re.compile(r"[-+]?(?:\d{1,300}(?:\.\d{0,300})?|\.\d{1,300})(?:[eE][-+]
 _WORD = re.compile(r"(true|false|null|none)\b", re.IGNORECASE | re.ASCII)
 _NAMED = re.compile(r"([^\W\d][\w-]*+)\s*+[=:]")
 _NAME_KEYS = ("name", "tool", "tool_name", "function", "action")
+_WRAPPER_KEYS = ("function", "function_call", "tool_call", "tool_calls", "action")
 _ARGUMENT_KEYS = ("arguments", "parameters", "args", "input", "action_input")
 
 
@@ -40,7 +41,7 @@ def parse_text(text: str, tools: Tools) -> Call:
     """Return the first call in a text, written as `name(...)` or as a JSON object. Thinking is passed over."""
     if len(text) > MAX_CHARACTERS:
         raise Unparsed(f"The reply is longer than {MAX_CHARACTERS:,} characters.")
-    text = text.rpartition("</think>")[2].partition("<think>")[0]
+    text = re.split("<think(?:ing)?>", re.split("</think(?:ing)?>", text)[-1])[0]
     names = "|".join(re.escape(tool["name"]) for tool in tools)
     starts = rf"(?<!\w)(?<!def )({names})\s*+\(|\{{(?=\s*+[\"'])"
     problems, read = [], 0
@@ -72,10 +73,12 @@ def parameters(tool: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
 
 
 def _from_object(value: dict[str, Any], tools: Tools) -> Call | None:
-    if isinstance(value.get("function"), dict):
-        value = value["function"]
-    if (name_key := next((key for key in _NAME_KEYS if isinstance(value.get(key), str)), None)) is None:
-        return None
+    if not (keys := [key for key in _NAME_KEYS if isinstance(value.get(key), str)]):
+        inner = next((value[key] for key in _WRAPPER_KEYS if value.get(key)), None)
+        inner = inner[0] if isinstance(inner, list) else inner
+        return _from_object(inner, tools) if isinstance(inner, dict) else None
+    # A tool's own argument may be called "name".
+    name_key = next((key for key in keys if any(tool["name"] == value[key] for tool in tools)), keys[0])
     name, rest = value[name_key], {key: each for key, each in value.items() if key not in (name_key, "type")}
     given = next((value[key] for key in _ARGUMENT_KEYS if key in value), rest)
     if isinstance(given, list) or (isinstance(given, str) and given.strip() and not given.lstrip().startswith("{")):

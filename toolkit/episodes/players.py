@@ -21,7 +21,6 @@ from .session import Fault
 
 INSTRUCTIONS = "Complete the user's task with the tools. Each turn, make exactly one call."
 _NOT_RUN = "Not run: make one call each turn."
-_BLANKS = {"integer": 1, "number": 1.5, "boolean": True, "array": [], "object": {}}
 
 
 class Chat:
@@ -88,7 +87,7 @@ async def ask_policy(policy: Policy, episode: Episode) -> Reply:
                 return Reply(content=json.dumps(dict(call), allow_nan=False, default=_listed))
             case other:
                 problem = f"returned {shown(other)}. Return (tool, arguments), or a call as text."
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         problem = f"raised {error!r}."
     raise Fault("policy_error", f"The policy {policy_name(policy)} {problem}")
 
@@ -116,17 +115,31 @@ def tool_listing(tools: Tools) -> str:
 
 
 def _description(tool: Mapping[str, Any]) -> str:
-    notes = [
-        f"{name}: {' '.join(str(schema[key]) for key in ('description', 'enum') if key in schema)}"
-        for name, schema in parameters(tool).items()
-        if schema.keys() & {"description", "enum"}
-    ]
-    return " ".join([tool["description"], *notes]).strip()
+    """Say all that a native player would read in the schema."""
+    notes = [tool["description"]]
+    for name, schema in parameters(tool).items():
+        rest = {key: value for key, value in schema.items() if key not in ("description", "title", "type")}
+        optional = name not in (tool["input_schema"].get("required") or [])
+        parts = [
+            "(optional)" if optional else "",
+            schema.get("description"),
+            rest and json.dumps(rest, ensure_ascii=False),
+        ]
+        if note := " ".join(map(str, filter(None, parts))):
+            notes.append(f"{name}: {note}")
+    if definitions := tool["input_schema"].get("$defs"):
+        notes.append(f"$defs: {json.dumps(definitions, ensure_ascii=False)}")
+    return " ".join(notes).strip()
 
 
 def _form(tool: Mapping[str, Any]) -> str:
-    blanks = {name: _BLANKS.get(str(schema.get("type")), BLANK) for name, schema in parameters(tool).items()}
-    return call_text(tool["name"], blanks)
+    """No blank is a usable value, or a model that copies the form would make a move."""
+    blanks = [f"{name}={_blank(schema.get('type'))}" for name, schema in parameters(tool).items()]
+    return f"{tool['name']}({', '.join(blanks)})"
+
+
+def _blank(kind: object) -> str:
+    return f'"{BLANK}"' if kind == "string" else f"<{kind if isinstance(kind, str) else 'value'}>"
 
 
 def _sendable(calls: list[dict[str, Any]]) -> list[dict[str, Any]]:

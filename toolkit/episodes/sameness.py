@@ -52,8 +52,11 @@ async def _change(rules: Rules, stored: Episode, moved: bool) -> str | None:
     """Say what has changed. An environment that doesn't even agree with itself can only be held to its tools."""
     old, replays = _course(stored), []
     for _ in range(REPLAYS):
+        began = anyio.current_time()
         if (new := await _replayed(rules, stored)) == old:
             return None
+        if new is None and anyio.current_time() - began >= rules.timeout:  # it hangs, and would again
+            break
         replays += [new] if new else []
     if not replays:  # at its old address it is more likely down than replaced, and the episodes will report that
         return "the stored calls now fail" if moved else None

@@ -9,6 +9,7 @@ from ..arguments import number, whole
 from ..clarification.protocol import BuiltIn
 from ..clarification.task import completed
 from ..endpoints.condition import Condition
+from ..endpoints.policies import keeping_identity
 from ..engine.execution import Work, execute
 from ..engine.jobs import Channel, Job
 from ..engine.plan import EarlyStop, Plan
@@ -68,7 +69,9 @@ def play(
     settings = {"env": rules.environment.address, "max_steps": max_steps, "timeout": timeout}
     cases = list(map(case_of, by_id.values()))
     work = Work(cases, partial(_perform, rules, by_id), settings, partial(refuse_other_rules, rules))
-    return execute(PlayRun, work, plan, store)
+    policies = [each for arm in plan.conditions for each in (arm.policy, arm.fallback) if each is not None]
+    with keeping_identity(policies):
+        return execute(PlayRun, work, plan, store)
 
 
 async def _perform(rules: Rules, scenarios: dict[str, Scenario], job: Job, channel: Channel) -> None:

@@ -148,7 +148,7 @@ def test_a_broken_tool_is_no_score_though_the_player_moved_on(safe, store):
 def test_a_score_from_a_passing_reward_carries_a_caveat(safe, store):
     scores = play(ONE, [Condition("p", lambda episode: "peek()")], safe(), store=store, max_steps=2).score()
     assert scores["score"].item() == 0.25
-    assert "unfinished" in scores["caveat"].item()
+    assert "ran out of turns" in scores["caveat"].item()
 
 
 def test_restarts_share_the_time_limit(safe, store):
@@ -174,3 +174,34 @@ def test_a_refused_handshake_is_waited_out(safe, store):
 def test_items_that_may_be_one_are_warned_of(seeded, scenarios, expected, safe, store):
     arms = [Condition("p", opener), Condition("q", lambda episode: "unlock(7)")]
     assert warnings_of(play(scenarios, arms, safe(seeded=seeded), store=store)) == expected
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "<thinking>peek()</thinking> unlock(100)",
+        '{"tool_calls": [{"type": "function", "function": {"name": "unlock", "arguments": {"code": 100}}}]}',
+        '{"thought": "Not peek() again.", "action": {"name": "unlock", "args": [100]}}',
+        '{"tool": "unlock", "name": "front door", "code": 100}',
+    ],
+)
+def test_a_wrapped_call_is_found(text, safe, store):
+    assert outcome(play(ONE, [Condition("p", lambda episode: text)], safe(), store=store, max_steps=1)) == 1
+
+
+def test_a_text_player_is_told_the_whole_schema_and_cannot_move_by_copying_the_reminder(safe, store):
+    dial = {"name": "unlock", "input_schema": {"properties": {"code": {"type": "integer", "minimum": 100}}}}
+    url = safe(list=lambda payload: payload["observation"].update(tools=[dial]))
+    with ScriptedServer(lambda request: request["messages"][-1]["content"]) as model:
+        run = play(ONE, [Condition("m", model.endpoint())], url, store=store, max_steps=1)
+    assert 'code: (optional) {"minimum": 100}' in model.requests[0]["messages"][0]["content"]
+    assert run.summary()["unparsed_replies"].item() == 1
+
+
+def test_resuming_waits_once_for_an_environment_that_hangs(safe, store):
+    hung, resets = threading.Event(), []
+    url = safe(reset=resets.append, peek=lambda payload: len(resets) > 1 and hung.wait(20))
+    play(ONE, [Condition("p", opener)], url, store=store)
+    run = play([*ONE, Scenario(1)], [Condition("p", opener)], url, store=store, timeout=0.3)
+    hung.set()
+    assert (sorted(run.score()["status"]), len(resets)) == (["ok", "timeout"], 3)

@@ -1,4 +1,5 @@
 import json
+import sys
 import threading
 from functools import partial
 
@@ -55,7 +56,7 @@ def test_an_unparsed_reply_is_counted_and_corrected_and_no_policy_plays_on(model
     assert model.requests[1]["messages"][-1]["content"].startswith("The reply holds no call of a tool.")
     summary = run.summary().loc["m"]
     assert list(summary[["final_score", "unparsed_replies", "fallback_steps", "turns"]]) == [0, 3, 0, 3]
-    assert "unparsed" in run.score()["caveat"].item()
+    assert "no usable call" in run.score()["caveat"].item()
 
 
 def test_a_fallback_is_marked_on_each_step_and_in_each_summary(model, store, tmp_path):
@@ -126,6 +127,7 @@ def test_the_time_limit_holds_while_a_model_or_a_policy_hangs(model, store):
     ("policy", "message"),
     [
         (lambda e: 1 / 0, "raised ZeroDivisionError"),
+        (lambda e: sys.exit(3), "raised SystemExit"),
         (lambda e: None, "returned None"),
         (lambda: "", "raised TypeError"),
     ],
@@ -158,6 +160,17 @@ def test_a_changed_policy_or_step_limit_is_refused(store):
         play(ONE, [saying("propose_plan('{}')")], store=store)
     with pytest.raises(StoreError, match="max_steps"):
         play(ONE, [saying("get_task_info()")], store=store, max_steps=2)
+
+
+def test_a_policy_that_keeps_a_log_can_be_resumed_but_not_retuned(store):
+    log, settings = [], {"move": "propose_plan('{}')"}
+    arm = Condition("p", lambda episode: log.append(episode.scenario.seed) or settings["move"])
+    for count in (1, 2, 3):
+        play(clarification.scenarios(count), [arm], store=store)
+        assert len(log) == count
+    settings["move"] = "get_task_info()"
+    with pytest.raises(StoreError, match="policy was"):
+        play(ONE, [arm], store=store)
 
 
 SOURCE = """

@@ -143,7 +143,7 @@ def test_a_failed_tool_call_earns_no_stale_reward(kind, status, environment, mod
 def test_a_tool_that_crashes_in_a_scored_episode_is_warned_of(environment, baseline, store):
     run = play(TWO, [baseline], environment(on_call("ask_question", failing("execution_error"))).url, store=store)
     assert statuses(run) == {"ok"}
-    assert run.score()["caveat"].str.contains("tool_errors").all()
+    assert run.score()["caveat"].str.contains("raised an error").all()
 
 
 def test_a_dropped_episode_restarts_from_its_seed_and_pays_nothing_twice(environment, model, store):
