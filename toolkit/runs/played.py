@@ -44,11 +44,7 @@ class PlayRun(Run):
 
     def frame(self) -> pd.DataFrame:
         """Return a row per request or policy's move. An episode that stopped short ends in a row that says why."""
-        snapshot = read_snapshot(self.path, moves=True)
-        rows = snapshot.rows.drop(columns="launch")
-        if repeats := {name: arm.repeat_of for name, arm in snapshot.arms.items() if arm.repeat_of}:
-            rows["repeat_of"] = rows["condition"].map(repeats)
-        return _with_metadata(rows, snapshot)
+        return self._frame(read_snapshot(self.path, moves=True))
 
     def metrics(self) -> pd.DataFrame:
         """Return the score table of all that is measured: the final score, its components, questions and more."""
