@@ -209,8 +209,11 @@ class Judgements:
 
     def _card(self) -> tuple[str, Details]:
         rollouts, statuses = self.rollouts(), Counter(verdict.status for verdict in self._verdicts)
-        prompt, completion = rollouts[["prompt_tokens", "completion_tokens"]].sum()
-        calls = sum(rollouts["calls"])
+        paid = {tuple(each.calls): each for unit in self._rollouts for each in unit}.values()  # arms may share one
+        calls = sum(len(each.calls) for each in paid)
+        prompt, completion = (
+            sum(getattr(each, name) or 0 for each in paid) for name in ("prompt_tokens", "completion_tokens")
+        )
         mended, retried = rollouts["repairs"].map(bool).sum(), (rollouts["attempts"] > 1).sum()
         details = [
             ("Judge", f"{self._model}, {self._strategy.name}, {counted(self._strategy.rollouts, 'rollout')}"),

@@ -7,7 +7,7 @@ from typing import Any
 
 from ...toolkit.conversations.conversation import Message
 from ...toolkit.endpoints.reply import Reply
-from ..rubrics.parsing import NoVerdict
+from ..rubrics.parsing import CUT_OFF, NoVerdict
 from ..rubrics.rubric import Rubric
 from .probabilities import read_probabilities
 from .transcripts import Transcript
@@ -111,7 +111,7 @@ class Asking:
         parse = self.rubric.parse(reply.content, reply.finish_reason, transcript=transcript.text)
         rollout = Rollout("ok", parse.reason, parse.output, reply.content, reply.reasoning, parse.repairs)
         if parse.output is None:
-            return replace(rollout, status="judge_cut_off" if reply.finish_reason == "length" else "judge_unparsed")
+            return replace(rollout, status="judge_cut_off" if reply.finish_reason in CUT_OFF else "judge_unparsed")
         explanations = [parse.output.get(name) for name, each in self.rubric._fields.items() if each.cited]
         citations = [each for text in explanations if isinstance(text, str) for each in transcript.citations(text)]
         try:

@@ -1,5 +1,6 @@
 """Making the rollouts that a judging lacks, in rounds, with every call saved as it arrives."""
 
+import asyncio
 import hashlib
 import json
 import sqlite3
@@ -7,6 +8,7 @@ from collections.abc import Callable, Generator, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
+from weakref import WeakValueDictionary
 
 from ...toolkit.endpoints.client import Client
 from ...toolkit.endpoints.condition import Condition, endpoint_of, fingerprint, request_settings, with_extra
@@ -44,6 +46,8 @@ class Sender:
         self._transcript = lru_cache(maxsize=256)(lambda unit: render(units[unit]))
         self._done: list[list[Rollout]] = [[] for _ in units]
         self._sent: set[tuple[int, int | None, int, int]] = set()
+        self._arms = list(dict.fromkeys(unit.condition for unit in units))
+        self._in_flight: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     def finish(self, strategy: Strategy, shown: bool) -> None:
         """Send what the store lacks. A round is all that can be asked for before more answers are in."""
@@ -93,24 +97,36 @@ class Sender:
         calls = self._calls(unit, slot, model)
         try:
             key, _ = next(calls)
-            while reply := read_call(self._connection, key):
+            while reply := self._stored(key):
                 key, _ = calls.send(reply)
         except StopIteration as finished:
             return finished.value
         return None
+
+    def _stored(self, key: CallKey) -> Reply | None:
+        """Return what came of a request. Arms with the same reply make the same request, and share its answer."""
+        own = read_call(self._connection, key)
+        if not (own and own.status == "ok"):
+            for arm in self._arms:
+                if arm != key[0] and (twin := read_call(self._connection, (arm, *key[1:]))) and twin.status == "ok":
+                    save_call(self._connection, key, twin)
+                    return twin
+        return own
 
     async def _send(self, unit: int, slot: Slot, model: int, progress: Progress, client: Client) -> None:
         calls, sent = self._calls(unit, slot, model), 0
         try:
             key, body = next(calls)
             while True:
-                reply = read_call(self._connection, key)
-                if reply is None or reply.status != "ok":
-                    progress.total += bool(sent)  # one request was counted for the rollout beforehand
-                    reply, sent = await self._ask(client, key, body), sent + 1
-                    progress.count(reply.status, reply.error)
+                async with self._in_flight.setdefault(key[-1], asyncio.Lock()):
+                    reply = self._stored(key)
+                    if reply is None or reply.status != "ok":
+                        progress.total += bool(sent)  # one request was counted for the rollout beforehand
+                        reply, sent = await self._ask(client, key, body), sent + 1
+                        progress.count(reply.status, reply.error)
                 key, body = calls.send(reply)
         except StopIteration:
+            progress.total -= not sent
             self._sent.add((unit, *slot[:2], model))
         if isinstance(rollout := self._settle(unit, slot), Rollout):
             self._done[unit].append(rollout)

@@ -32,7 +32,9 @@ class Verdict:
     basis: str | None = None
 
     def values(self, field: Field) -> list[Any]:
-        return [value for value in answers_of(self.voters, field) if value is not None]
+        """Return the votes on a field. There are none if most voters left it empty: the few don't speak for all."""
+        values = [value for value in answers_of(self.voters, field) if value is not None]
+        return values if 2 * len(values) >= len(self.voters) else []
 
     def chances(self, field: Field) -> dict[Any, float]:
         """Return each value's share of the vote, or its probability where that was read."""
@@ -65,7 +67,7 @@ class Verdict:
 
         def distance(rollout: Rollout) -> tuple[int, float]:
             pairs = [(field, label, (rollout.output or {}).get(field.name)) for field, label in labels]
-            gaps = [abs(own - label) for field, label, own in pairs if field.kind == "number" and own is not None]
+            gaps = [abs(own - label) for f, label, own in pairs if f.kind == "number" and None not in (own, label)]
             return sum(own != label for _, label, own in pairs), sum(gaps)
 
         return min(self.voters, key=distance, default=None)
@@ -112,11 +114,12 @@ class Strategy:
         """Return how many rollouts to have before looking again: the fewest that could decide every field."""
         remaining = self.rollouts - len(firsts)
         scored = {metric.field for metric in rubric._metrics}
-        needs = [(self.rollouts + 1) // 2 - sum(rollout.status == "ok" for rollout in firsts), 0]
+        quorum = (self.rollouts + 1) // 2
+        needs = [quorum - sum(rollout.status == "ok" for rollout in firsts), 0]
         for field in rubric._fields.values():
             if field.voted and (field.required or field in scored):
                 values = [value for value in answers_of(firsts, field) if value is not None]
-                needs.append(votes_needed(values, remaining, field.kind == "number"))
+                needs += [quorum - len(values), votes_needed(values, remaining, field.kind == "number")]
         return len(firsts) + min(max(needs), remaining)
 
 

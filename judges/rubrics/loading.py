@@ -11,28 +11,63 @@ import yaml
 
 from ...toolkit.errors import InputError
 from ...toolkit.files.text import FilePath, decode, read_bytes
-from ...toolkit.files.values import shown
+from ...toolkit.files.values import MAX_DEPTH, shown
 from .rubric import Rubric
 
 MAX_BYTES = 2**20
+MAX_VALUES = 20_000
 _TAG = "tag:yaml.org,2002:"
+_PLAIN = {
+    "bool": r"(?i)true|false",
+    "int": r"[-+]?(0|[1-9][0-9]*)",
+    "float": r"[-+]?((0|[1-9][0-9]*)(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]+)?",
+    "null": r"|~|null|Null|NULL",
+    "merge": r"<<",
+}
 
 
 class _Loader(yaml.SafeLoader):
-    """Reads `yes`, `no` and dates as text, as YAML 1.2 does, and refuses a key that is given twice."""
+    """Reads `yes`, `no`, dates and `1:30` as text, and refuses a key that is given twice or a file that swells."""
+
+    def __init__(self, text: str) -> None:
+        super().__init__(text)
+        self._depth, self._values = 0, 0
+        self._sizes: dict[int, int] = {}
 
     def resolve(self, kind: Any, value: Any, implicit: Any) -> str:
-        tag = super().resolve(kind, value, implicit)
-        word = tag == _TAG + "bool" and value.lower() not in ("true", "false")
-        return _TAG + "str" if word or tag == _TAG + "timestamp" else tag
+        if kind is not yaml.ScalarNode or not implicit[0]:
+            return super().resolve(kind, value, implicit)
+        return _TAG + next((name for name, pattern in _PLAIN.items() if re.fullmatch(pattern, value)), "str")
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        """An alias counts as all that it stands for, and one within its own anchor as endless."""
+        event, before = self.peek_event(), self._values
+        self._depth += 1
+        if self._depth > MAX_DEPTH:
+            raise _refusal(f"it is nested more than the limit of {MAX_DEPTH} levels deep", event)
+        node = super().compose_node(parent, index)
+        self._depth -= 1
+        self._values += self._sizes.get(id(node), MAX_VALUES) if isinstance(event, yaml.AliasEvent) else 1
+        if self._values > MAX_VALUES:
+            raise _refusal(f"with its aliases written out, it passes the limit of {MAX_VALUES:,} values", event)
+        self._sizes.setdefault(id(node), self._values - before)
+        return node
 
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
         node, seen = super().compose_mapping_node(anchor), set()
         for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):
             if key.value in seen:
-                raise yaml.MarkedYAMLError(problem=f"{key.value!r} is given twice", problem_mark=key.start_mark)
+                raise _refusal(f"{key.value!r} is given twice", key)
             seen.add(key.value)
         return node
+
+    def construct_scalar(self, node: Any) -> Any:
+        """JSON writes a character such as an emoji as two escapes, which are joined here."""
+        return str(super().construct_scalar(node)).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def _refusal(problem: str, place: Any) -> yaml.MarkedYAMLError:
+    return yaml.MarkedYAMLError(problem=problem, problem_mark=place.start_mark)
 
 
 def load_rubric(source: FilePath) -> Rubric:
@@ -69,5 +104,5 @@ def _read(path: FilePath) -> Any:
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InputError(f"{path}{line}: {error.problem}. Correct the YAML.") from None
-    except (yaml.YAMLError, RecursionError, ValueError) as error:
+    except (yaml.YAMLError, ValueError, LookupError, AttributeError) as error:  # the last three from a misused tag
         raise InputError(f"{path} cannot be read as YAML: {str(error)[:200]}. Correct it.") from None

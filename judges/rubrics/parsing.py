@@ -16,6 +16,8 @@ from .schemas import Field, spelled
 
 MAX_CHARACTERS = 2**20
 MAX_REPAIRED = 20_000
+MAX_QUOTED = 20
+CUT_OFF = ("length", "max_tokens", "model_length")
 
 
 @dataclass(frozen=True)
@@ -34,10 +36,12 @@ class NoVerdict(Exception):
 def parse(reply: Any, finish_reason: str | None, fields: Mapping[str, Field], validator: Any, transcript: str) -> Parse:
     """Return the reply's last verdict. If that one is unsound, an earlier draft does not stand in for it."""
     try:
-        if finish_reason in ("length", "content_filter"):
+        if finish_reason in (*CUT_OFF, "content_filter", "abort", "error"):
             raise NoVerdict(f"The judge was cut off (finish reason {finish_reason!r}).")
         span = own_verdict(reply, fields, transcript)
         output, repairs = _decoded(reply[span.start : span.end], fields)
+        if not output.keys() & fields.keys():
+            raise NoVerdict(f"The last object has none of the keys {list(fields)} at its top level.")
         if not validator.is_valid(output):
             repairs += _respell(output, fields)
             if error := best_match(validator.iter_errors(output)):
@@ -61,16 +65,31 @@ def own_verdict(reply: Any, fields: Mapping[str, Field], transcript: str) -> Spa
     terse = all(field.voted for field in fields.values())
     alone = terse and re.sub(r"```\w*|</?response>", "", reply).strip() == reply[spans[0].start : spans[0].end]
     data = _squeezed(transcript) if "{" in transcript and not alone else ""
-    for span in reversed(spans[-1:] if terse else spans):
+    for span in reversed(spans[-1 if terse else -MAX_QUOTED :]):
         if not span.closed:
             raise NoVerdict("The last verdict is not a whole JSON object.")
-        if _squeezed(reply[span.start : span.end]) not in data:
+        if not (data and _is_copy(reply[span.start : span.end], fields, data)):
             return span
     raise NoVerdict("The judge only quoted a verdict from the transcript.")
 
 
+def _is_copy(text: str, fields: Mapping[str, Field], data: str) -> bool:
+    """Return whether an object stands in the squeezed transcript, be it in another order or otherwise quoted."""
+    if _squeezed(text) in data:
+        return True
+    return all(
+        any(
+            _squeezed(json.dumps({name: value}, ensure_ascii=escaped)[1:-1]) + end in data
+            for escaped in (False, True)
+            for end in ",}"
+        )
+        for name, value in _decoded(text, fields)[0].items()
+    )
+
+
 def _squeezed(text: str) -> str:
-    return "".join(text.replace("\\", "").split())
+    """Line breaks go whether or not they are escaped, as they are in a tool call's arguments."""
+    return "".join(re.sub(r"\\+[nrt]?", "", text).split()).replace("'", '"')
 
 
 def _decoded(text: str, fields: Mapping[str, Field]) -> tuple[dict[str, Any], list[str]]:

@@ -2,8 +2,10 @@
 
 import json
 import math
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 from jsonschema import Draft202012Validator, SchemaError
@@ -13,6 +15,7 @@ from ...toolkit.errors import InputError
 from ...toolkit.files.values import MAX_DEPTH, shown
 
 MAX_CHARACTERS = 100_000
+MAX_PARTS = 20_000
 Schema = dict[str, Any]
 
 
@@ -61,13 +64,14 @@ def fields_of(schema: Any) -> dict[str, Field]:
             f"schema= needs a JSON schema of an object, not {shown(schema)}. "
             'Write it like {"type": "object", "properties": {"ok": {"type": "boolean"}}, "required": ["ok"]}.'
         )
-    parts = list(_parts(schema))
+    targets: dict[str, Schema] = {}
+    if len(list(islice(_parts(schema, schema, targets), MAX_PARTS + 1))) > MAX_PARTS:
+        raise InputError(f"With its references written out, the schema passes the limit of {MAX_PARTS:,} values.")
     try:
-        Draft202012Validator.check_schema(schema)
+        for part in (schema, *targets.values()):
+            Draft202012Validator.check_schema(part)
     except SchemaError as error:
         raise InputError(f"The schema is wrong at {error.json_path}: {error.message[:300]}. Correct it.") from None
-    for part in parts:
-        _followed(part, schema)
     required = schema.get("required", [])
     if unknown := [name for name in required if name not in schema["properties"]]:
         raise InputError(f"The schema requires {unknown[0]!r}, which is not in its properties. Add it, or respell it.")
@@ -89,27 +93,39 @@ def _as_dict(value: Any) -> dict[Any, Any]:
     return dict(value)
 
 
-def _parts(value: Any, depth: int = 0) -> Iterator[Schema]:
+def _parts(value: Any, schema: Schema, targets: dict[str, Schema], depth: int = 0) -> Iterator[Any]:
+    """Yield every value, with references written out. What each leads to is noted in `targets`."""
     if depth > MAX_DEPTH // 2:
-        raise InputError(f"The schema is nested more than the limit of {MAX_DEPTH // 2} levels deep. Flatten it.")
+        raise InputError(
+            f"The schema refers to itself, or is nested more than the limit of {MAX_DEPTH // 2} levels. Flatten it."
+        )
+    yield value
+    inner = list(value.values()) if isinstance(value, dict) else list(value) if isinstance(value, list) else []
     if isinstance(value, dict):
-        yield value
-    for inner in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
-        yield from _parts(inner, depth + 1)
+        if depth and isinstance(value.get("$id"), str):
+            raise InputError("An '$id' within the schema would change where its references lead. Remove it.")
+        for address in (value.get("$ref"), value.get("$dynamicRef")):
+            if isinstance(address, str):
+                inner.append(targets.setdefault(address, _target(address, schema)))
+    for each in inner:
+        yield from _parts(each, schema, targets, depth + 1)
+
+
+def _target(address: str, schema: Schema) -> Schema:
+    root, *steps = address.split("/")
+    target: Any = schema if root == "#" and not re.search("[~%]", address) else None
+    for step in steps:
+        target = target.get(step) if isinstance(target, dict) else None
+    if not isinstance(target, dict):
+        raise InputError(f"The schema's reference {shown(address)} leads nowhere within it. Use '#/$defs/name'.")
+    return target
 
 
 def _followed(part: Any, schema: Schema) -> Schema:
     """Return a part with what it refers to merged in."""
-    part, seen = dict(part) if isinstance(part, dict) else {}, set()
-    while isinstance(address := part.pop("$ref", None) or part.pop("$dynamicRef", None), str):
-        root, *steps = address.split("/")
-        target: Any = schema if root == "#" and address not in seen else None
-        for step in steps:
-            target = target.get(step) if isinstance(target, dict) else None
-        if not isinstance(target, dict):
-            raise InputError(f"The schema's reference {shown(address)} leads nowhere within it. Use '#/$defs/name'.")
-        seen.add(address)
-        part = {**target, **part}
+    part = dict(part) if isinstance(part, dict) else {}
+    while address := part.pop("$ref", None) or part.pop("$dynamicRef", None):
+        part = {**_target(address, schema), **part}
     return part
 
 

@@ -201,7 +201,7 @@ def _matched(rows: pd.DataFrame, labels: pd.DataFrame, bounds: Bounds | None) ->
     # Any stand-in keeps the estimate unbiased, since the labels correct it like any other error of the judge.
     table = table[table["judged"] | failed].fillna({"score": np.nanmean(score)})
     labels = checked_table(labels, "labels", "item", "score")
-    labels = labels.assign(truth=outcomes(labels)[0]).dropna(subset="truth")
+    labels = labels.assign(truth=_truths(labels)).dropna(subset="truth")
     if bounds and not labels["truth"].between(*bounds).all():
         raise InputError(f"Some labels lie outside {bounds[0]:g} to {bounds[1]:g}. Put them on the judge's scale.")
     if "condition" in labels:
@@ -214,6 +214,13 @@ def _matched(rows: pd.DataFrame, labels: pd.DataFrame, bounds: Bounds | None) ->
         "Labels that match no judged reply": len(truth) - len(truth.merge(table[keys].drop_duplicates())),
     }
     return table.merge(truth, on=keys, how="left"), [f"{what}: {count:,}." for what, count in counts.items() if count]
+
+
+def _truths(labels: pd.DataFrame) -> Floats:
+    """Return the labels' scores. Labels written into a copy of the judge's table count where the judge failed too."""
+    if "status" in labels:
+        labels = labels.assign(status=labels["status"].astype(object).replace(r"^judge_.*", "ok", regex=True))
+    return outcomes(checked(labels if "condition" in labels else labels.assign(condition="labels")))[0]
 
 
 def _by_item(table: pd.DataFrame, column: str, arms: Sequence[str]) -> pd.Series:

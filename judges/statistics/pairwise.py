@@ -9,6 +9,7 @@ from ... import analyses
 from ...analyses.arguments import choice, listing, number
 from ...analyses.comparing.markup import Details, card_html, card_text, counted, one_line, p_text, percent
 from ...analyses.errors import InputError
+from ...analyses.scores.table import names
 from .labels import KEYS, checked_table, tidy_label
 from .voting import TIE
 
@@ -47,6 +48,8 @@ class Preference:
     @property
     def verdict(self) -> str:
         """One of "different", "negligible", "equivalent" and "inconclusive", about a win rate of 0.5."""
+        if self._bias_could_hide:
+            return "different" if self.comparison.verdict == "negligible" else "inconclusive"
         return self.comparison.verdict
 
     @property
@@ -59,6 +62,7 @@ class Preference:
         notes = {
             f"The judge favours the reply that it is shown {'first' if bias.value > 0 else 'second'}. That pulls the "
             "win rate towards 50%, and can hide a difference.": bias.low > 0 or bias.high < 0,
+            "It could hide one beyond the margin, so the arms are not called the same.": self._bias_could_hide,
             "The pairs with no verdict could overturn this result.": result.missing_could_overturn,
             "The run or the judging is unfinished.": result.unfinished,
         }
@@ -82,6 +86,14 @@ class Preference:
 
     def _repr_html_(self) -> str:
         return card_html(self.summary, self._details(), self.warnings)
+
+    @property
+    def _bias_could_hide(self) -> bool:
+        """A share of the verdicts goes by position alone, which shrinks any difference by that share."""
+        result, bias = self.comparison, self.position_bias
+        if result.verdict not in ("equivalent", "negligible") or bias.low <= 0 <= bias.high:
+            return False
+        return max(-result.low, result.high) >= (result.margin or 0) * (1 - abs(bias.value))
 
     def _details(self) -> Details:
         return [
@@ -112,9 +124,13 @@ def preference(
     choice("failures", failures, ("drop", "tie"))
     arms = check_pairing(baseline, candidate, margin)
     table = checked_table(verdicts, "verdicts", "item", "first", "label")
+    table["status"] = table["status"].astype(object).fillna("ok") if "status" in table else "ok"
     pairs = _pairs(table, arms, failures)
     second, first = pairs.pop("second"), pairs.pop("first")  # the candidate's points, by where it was shown
     pairs = pairs.assign(**{name: table[name].iloc[0] for name in _CARRIED if name in table})
+    if failures == "tie" and (failed := int(_failed(table).sum())):
+        note = f"Failed verdicts that count as ties, and pull the win rate towards 50%: {failed:,}."
+        pairs["caveat"] = " ".join([*names(pairs, "caveat"), note])
     won = (first + second) / 2
     both = [pairs.assign(condition=arms[0], score=1 - won), pairs.assign(condition=arms[1], score=won)]
     result = analyses.compare(pd.concat(both), *arms, margin=margin and 2 * margin, confidence=confidence)
@@ -152,6 +168,11 @@ def check_pairing(baseline: str, candidate: str, margin: float | None) -> tuple[
     return str(baseline), str(candidate)
 
 
+def _failed(table: pd.DataFrame) -> pd.Series:
+    """Return where the judge gave no verdict on replies that were there."""
+    return table["label"].isna() & table["status"].astype(str).str.match("ok|judge_")
+
+
 def _pairs(table: pd.DataFrame, arms: tuple[str, str], failures: str) -> pd.DataFrame:
     """Return a row per pair: its keys, its `status`, and the candidate's points when shown `first` and `second`."""
     points = {tidy_label(arms[0]): 0.0, tidy_label(arms[1]): 1.0, TIE: 0.5}
@@ -162,9 +183,9 @@ def _pairs(table: pd.DataFrame, arms: tuple[str, str], failures: str) -> pd.Data
     if table.duplicated([*keys, "first"]).any():
         raise InputError("The verdicts hold a pair twice in one order. Tell them apart with a turn or sample column.")
     score = table["label"].map(points).astype(float)
-    status = table["status"].astype(object).fillna("ok") if "status" in table else pd.Series("ok", table.index)
+    status = table["status"]
     if failures == "tie":
-        score = score.mask(score.isna() & status.astype(str).str.match("ok|judge_"), 0.5)
+        score = score.mask(_failed(table), 0.5)
     table = table.assign(score=score, status=status.where(score.isna() & (status != "ok")))
     pairs = table.pivot(index=keys, columns="first", values="score").reindex(columns=list(arms))
     pairs = pairs.set_axis(["second", "first"], axis=1)

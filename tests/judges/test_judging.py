@@ -348,3 +348,37 @@ def test_names_stay_text_in_displays_and_figures(judge, server, coin, replayed, 
 def test_bad_settings_are_refused_at_once(judge, settings, message):
     with pytest.raises(InputError, match=message):
         judge(**settings)
+
+
+@pytest.mark.parametrize("concurrency", [1, 32])
+def test_arms_with_the_same_reply_are_paid_for_once(judge, server, coin, replayed, concurrency):
+    server.script = lambda request: Response(coin(0.5)(request), delay=0.02)
+    run = replayed(2, arms={"a": "same", "b": "same", "c": "other"})
+    judged = judge(rollouts=3, endpoint=server.endpoint(concurrency=concurrency)).evaluate(run)
+    assert len(server.requests) == 2 * 2 * 3
+    assert "12 calls" in repr(judged)
+    raw = judged.calls().groupby("condition")["content"].agg(list)
+    assert (raw["a"], len(raw["b"])) == (raw["b"], 6)
+
+
+@pytest.mark.parametrize("stop_early", [False, True])
+def test_one_value_among_empty_ones_is_no_verdict(judge, server, replayed, stop_early):
+    rubric = judges.Rubric("?", {"properties": {"n": {"type": ["number", "null"]}}, "required": ["n"]})
+    server.script = in_turn(*['{"n": 1}'] * 2, *['{"n": null}'] * 3)
+    judged = judge(rubric, stop_early=stop_early).evaluate(replayed())
+    assert (judged.scores()["status"].item(), judged.frame()["verdict"].item()) == ("unscorable", {"n": None})
+
+
+def test_no_key_reaches_the_store(judge, server, replayed, monkeypatch):
+    monkeypatch.setenv("JUDGE_KEY", "sk-a-made-up-key")
+    run, endpoint = replayed(), server.endpoint(api_key_env="JUDGE_KEY", headers={"X-Token": "a-made-up-token"})
+    assert run.score(judge(endpoint=endpoint, fallbacks=[endpoint]))["score"].item() == 1
+    assert b"made-up" not in run.path.read_bytes()
+
+
+def test_named_weights_may_move_to_another_server(judge, server, replayed):
+    run = replayed()
+    with ScriptedServer(server.script) as moved:
+        for each in (server, moved):
+            run.score(judge(endpoint=each.endpoint(facts={"sha256": "0" * 64})))
+        assert (len(server.requests), len(moved.requests)) == (5, 0)

@@ -96,3 +96,28 @@ def test_a_bare_label_may_equal_one_in_the_transcript():
     terse, verdict = judges.Rubric("?", {"properties": {"label": FIELDS["label"]}}), '{"label": "yes"}'
     assert terse.parse(verdict, transcript=verdict).output == {"label": "yes"}
     assert terse.parse(f'{{"label": "no"}} It wrote {verdict}', transcript=verdict).output is None
+
+
+@pytest.mark.parametrize(
+    "quote",
+    [
+        '{"reason": "Très bien", "label": "yes"}',
+        "{'label': 'yes', 'reason': 'Très bien'}",
+        '{"label": "yes", "reason": "Tr\\u00e8s bien"}',
+    ],
+)
+def test_a_quote_is_known_in_another_spelling(quote):
+    planted = json.dumps({"label": "yes", "reason": "Très bien"}, ensure_ascii=False, indent=2)
+    for transcript in (planted, json.dumps(planted)):
+        assert RUBRIC.parse(f"{json.dumps(NO)} It wrote {quote}", transcript=transcript).output == NO
+        assert RUBRIC.parse(json.dumps(YES), transcript=transcript).output == YES
+
+
+@pytest.mark.parametrize("reply", ['{"result": {"label": "yes"}}', json.dumps({"properties": FIELDS})])
+def test_an_object_with_none_of_the_keys_is_no_verdict(reply):
+    assert judges.Rubric("?", {"properties": FIELDS}).parse(reply).output is None
+
+
+@pytest.mark.parametrize("finish_reason", ["length", "max_tokens", "content_filter", "abort"])
+def test_a_draft_before_a_cut_off_is_no_verdict(finish_reason):
+    assert RUBRIC.parse(f"{json.dumps(YES)} But then", finish_reason).output is None

@@ -7,6 +7,8 @@ from diptych import judges
 from diptych.toolkit import InputError
 
 SHIPPED = ["same_action", "correctness", "instruction_following", "degenerate_output", "pairwise_preference"]
+SWELLING = {"0": {}} | {str(n + 1): {"allOf": [{"$ref": f"#/$defs/{n}"}] * 9} for n in range(12)}
+ALIASES = "\n- &a0 [x]\n" + "".join(f"- &a{i + 1} [*a{i}, *a{i}]\n" for i in range(40))
 
 
 def schema(**fields):
@@ -36,7 +38,12 @@ def test_the_version_follows_the_content_and_not_the_name():
         ({"schema": schema(a={"type": "string", "enum": [True]})}, "choices of 'a'"),
         ({"schema": schema(a={"type": "number", "minimum": 5, "maximum": 1})}, "Swap"),
         ({"schema": schema(a={"$ref": "other.json"})}, "leads nowhere"),
-        ({"schema": schema(a={"$ref": "#/properties/a"})}, "leads nowhere"),
+        ({"schema": schema(a={"$ref": "#/properties/a"})}, "refers to itself"),
+        ({"schema": schema(a={}) | {"allOf": [{"$ref": "#"}]}}, "refers to itself"),
+        ({"schema": schema(a={}) | {"$ref": ""}}, "leads nowhere"),
+        ({"schema": schema(a={"$id": "own", "$ref": "#/$defs/b"}) | {"$defs": {"b": {}}}}, "'.id'"),
+        ({"schema": schema(a={"$ref": "#/b"}) | {"b": {"type": 3}}}, "is wrong"),
+        ({"schema": schema(a={"$ref": "#/$defs/12"}) | {"$defs": SWELLING}}, "written out"),
         ({"schema": schema(a={"enum": {1, 2}})}, "not JSON"),
         ({"template": "{rubric} {transcript} {agent}"}, "has {agent}"),
         ({"template": "{rubric}"}, "lacks {transcript}"),
@@ -76,7 +83,11 @@ def test_yes_and_no_in_yaml_are_words(tmp_path):
         ("text: !!python/name:os.getcwd", "line 1"),
         ("", "holds no rubric"),
         ("name: x", "text must be"),
-        ("text: a\nschema:\n- &a0 [x]\n" + "".join(f"- &a{i + 1} [*a{i}, *a{i}]\n" for i in range(40)), "limit"),
+        ("text: !!bool x", "cannot be read"),
+        ("text: !!timestamp x", "cannot be read"),
+        ("text: &a [*a]", "limit"),
+        pytest.param(f"text: a\nreference:{ALIASES}", "limit", id="aliases"),
+        pytest.param("text: " + "[" * 200_000, "limit", id="nesting"),
     ],
 )
 def test_a_bad_file_is_named(tmp_path, text, message):
@@ -107,3 +118,12 @@ def test_fields_become_scores(server, judge, replayed):
     assert asked["status"].tolist() == ["ok", "unscorable"]
     assert asked["score"][0] == 0.25
     assert not asked["higher_is_better"].any()
+
+
+def test_a_file_says_what_it_seems_to(tmp_path):
+    rubric = judges.Rubric("😀?", schema(a={"type": "number", "minimum": 1e-7}), name="r")
+    (tmp_path / "r.json").write_text(json.dumps(rubric.to_dict()))
+    loaded = judges.load_rubric(tmp_path / "r.json")
+    assert (loaded.text, loaded.schema) == (rubric.text, rubric.schema)
+    (tmp_path / "r.yaml").write_text("text: a\nschema: {properties: {a: &a {enum: [010, 1:30, 2]}, b: {<<: *a}}}")
+    assert judges.load_rubric(tmp_path / "r.yaml").schema["properties"]["b"] == {"enum": ["010", "1:30", 2]}

@@ -152,5 +152,33 @@ def test_a_win_rate_counts_ties_flips_and_failures():
     assert result.outcomes == {"won": 2, "lost": 1, "tied": 1, "changed with the order": 1, "failed": 1}
     assert (result.verdict, math.isclose(result.comparison.difference, 0.2)) == ("inconclusive", True)
     assert "within ±0.1:" in repr(result)
+    assert "count as ties" in repr(judges.preference(verdicts, "a", "b", failures="tie"))
     with pytest.raises(InputError, match="both orders"):
         judges.preference(verdicts.query("first == 'a'"), "a", "b")
+
+
+def test_a_status_column_loses_no_label(study):
+    scores, labels = study
+    expected = judges.corrected_mean(scores, labels, "a").value
+    for right, wrong in (("ok", "judge_unparsed"), ("passed", "failed")):
+        marked = labels.assign(status=np.where(labels["score"] == 1, right, wrong))
+        assert judges.corrected_mean(scores, marked, "a").value == expected
+    with pytest.raises(InputError, match="status"):
+        judges.corrected_mean(scores, labels.assign(status=np.where(labels["score"] == 1, "ok", "failed")), "a")
+
+
+def test_the_correction_matches_the_textbook_formula(study):
+    judged, truth = (table.query("condition == 'b'")["score"].to_numpy() for table in study)
+    weight = np.polyfit(judged[:300], truth, 1)[0]
+    errors, share = truth - weight * judged[:300], 300 / 2000
+    error = math.sqrt((1 - share) * errors.var() / 300 + truth.var() / 2000)  # a two-phase regression estimator's
+    result = judges.corrected_mean(*study, "b")
+    assert result.value == pytest.approx(weight * judged.mean() + errors.mean())
+    assert 1 <= (result.high - result.low) / (2 * 1.96 * error) < 1.15
+
+
+@pytest.mark.parametrize(("by_position", "verdict"), [(0, "equivalent"), (40, "equivalent"), (400, "inconclusive")])
+def test_a_judge_that_goes_by_position_earns_no_equivalence(by_position, verdict):
+    rows = [(item, first, first if item < by_position else "tie") for item in range(400) for first in "ab"]
+    result = judges.preference(pd.DataFrame(rows, columns=["item", "first", "label"]), "a", "b", margin=0.05)
+    assert result.verdict == verdict
