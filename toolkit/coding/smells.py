@@ -20,6 +20,7 @@ CUT = "the token limit cut the code off"
 UNCLOSED = "a code fence was cut off"
 NO_PACKAGE = "a package is not installed"
 LIMIT = "the program reached a limit"
+_LEFT_BLANK = re.compile(r"(\s*+#.*+)*+\s*+(pass\b|\.\.\.|\Z)")  # the model's own doing
 _PROSE_LINE = re.compile(r"\s*(```|~~~|</?\w+>|[A-Z][\w']*[,.:!]?( [^\s=]+){2,}|[A-Z][a-z]+[:.!]\s*$)")
 
 
@@ -43,8 +44,9 @@ def smell_of(problem: Problem, grade: Grade) -> Smell | None:
     if missing := re.match(r"ModuleNotFoundError: No module named '([\w.]+)'", grade.detail):
         return Smell(NO_PACKAGE, missing[1])
     if grade.outcome == "no_code":
-        only_comments = reply.strip() and not re.search(r"^[ \t]*[^\s#]", reply, re.MULTILINE)
-        return None if only_comments else Smell(PROSE if reply.strip() else EMPTY)
+        if not reply.strip():
+            return Smell(EMPTY)
+        return None if _LEFT_BLANK.match(reply) else Smell(PROSE)
     if grade.outcome == "cut_off":
         return Smell(CUT)
     if grade.outcome == "syntax_error" and isinstance(error := attempt(grade.code), SyntaxError):

@@ -59,6 +59,7 @@ def test_flaky_and_suspect_failures_are_pointed_out(problem, store):
         "I would <b>add</b> them up.",
         "import nothing_such\ndef total(xs):\n    return nothing_such.total(xs)",
         "def total(xs):\n    return 0",
+        "    # Your code here.\n    pass",
     ]
     rows = [{"task_id": problem.id, "completion": reply} for reply in replies]
     audit = toolkit.import_solutions(rows, [problem], store=store, name="<i>").audit()
