@@ -10,6 +10,7 @@ import pandas as pd
 from ..arguments import Bounds
 from ..errors import InputError
 from ..inference.bootstrap import Bootstrap, bootstrap_interval
+from ..inference.detection import sign_flip_test
 from ..inference.finding import Finding, Method
 from ..inference.intervals import weighted_mean
 from ..inference.looks import Design
@@ -137,6 +138,7 @@ def contrast(
         warnings=(
             *turns.warnings,
             *design.warnings(),
+            *_few_flips_warnings(differences, finding, method),
             *_margin_warnings(margin, method, len(labels)),
             *([] if of_effects else _floor_warnings(np.append(before, after), scale)),
         ),
@@ -171,6 +173,18 @@ def _extremes(turns: Turns, method: Method, options: Options) -> tuple[Finding, 
         (before, after), counts, _ = turns.by_item(*filled)
         findings.append(method.find(tidy_difference(after, before), weigh(counts, options)))
     return tuple(findings)
+
+
+def _few_flips_warnings(differences: Floats, finding: Finding, method: Method) -> list[str]:
+    if not method.binary or finding.p_value > method.alpha:
+        return []
+    exact = method.design.p_value(sign_flip_test(differences, method.seed), method.alpha)
+    if exact <= method.alpha:
+        return []
+    return [
+        f"The change is borderline: {np.count_nonzero(differences)} items flipped, and the stricter exact McNemar "
+        f"test would not detect it (p-value {exact:.3f}). Confirm it on more items."
+    ]
 
 
 def _floor_warnings(means: Floats, scale: Scale) -> list[str]:

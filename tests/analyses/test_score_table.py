@@ -196,3 +196,15 @@ def test_arms_that_both_score_nothing_are_pointed_out():
     assert "worst possible score" in warnings(0)
     assert "worst possible score" in warnings(1, higher_is_better=False)
     assert warnings(1) == ""
+
+
+@pytest.mark.parametrize(("flips", "warned"), [(3, False), (4, True), (6, False)])
+def test_a_change_that_the_exact_test_would_miss_is_called_borderline(flips, warned):
+    scores = pd.DataFrame(
+        {"condition": ["a"] * 12 + ["b"] * 12, "item": [*range(12)] * 2, "score": [1] * (24 - flips) + [0] * flips}
+    )
+    assert (
+        ("(p-value 0.125)" in str(compare(scores, "a", "b")))
+        == ("borderline" in str(compare(scores, "a", "b")))
+        == warned
+    )
