@@ -134,8 +134,8 @@ def coverage(ends: list[tuple[float, float]], truth: float) -> tuple[float, floa
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--studies", type=int, default=400, help="simulated studies for each setting")
-    studies, rng, missed = parser.parse_args().studies, np.random.default_rng(0), False
-    for part in (one_rollout(), reflection(studies, rng), correction(studies, rng), stopping(studies)):
+    studies, seeded, missed = parser.parse_args().studies, np.random.default_rng, False
+    for part in (one_rollout(), reflection(studies, seeded(0)), correction(studies, seeded(0)), stopping(studies)):
         for name, figure, target, remark in part:
             missed |= bool(figure < target)
             print(f"{figure:6.1%} {'<' if figure < target else '≥'} {target:4.0%}  {name} ({remark})", flush=True)
