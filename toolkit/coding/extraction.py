@@ -10,8 +10,8 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from .problems import Problem
-from .scanning import Block, Scanner, Statement, blocks_in, indent_of, without_reasoning
-from .selection import definitions_of, needed_by
+from .scanning import Block, Scanner, Statement, blocks_in, indent_of, without_markup, without_reasoning
+from .selection import definitions_of, needed_by, without_run_on
 from .syntax import DEFINITIONS, MAX_CODE, bound_names, global_names, parsed, unix_lines
 
 STRATEGIES = ("robust", "first_block", "prompt_dropped", "none")
@@ -77,6 +77,9 @@ class _Reader:
         if len(answer) > MAX_CODE // 2:
             answer = answer[: MAX_CODE // 2]
             self.repairs.append(f"read only the first {len(answer):,} characters")
+        if (bare := without_markup(answer)) != answer:
+            answer = bare
+            self.repairs.append("left out tags")
         blocks = blocks_in(answer)
         scanned = [self.scanner.statements(block.text, number) for number, block in enumerate(blocks)]
         # A raw reply continues the prompt. A chat reply is taken to do so only if it has no function of that name.
@@ -84,8 +87,7 @@ class _Reader:
         entry = self._continue(blocks[:1], scanned) if self.raw and indented else None
         entry = entry or self._final(blocks, scanned) or self._continue(blocks, scanned)
         statements = [each for block in scanned for each in block]
-        if entry is None and (hollow := [each for each in statements if self._is_hollow_entry(each)]):
-            entry = hollow[-1]
+        entry = entry or self._last_resort(statements)
         if entry is None:
             # Code that lacks the function is still run, so that its error says what is missing.
             others = [each for each in statements if each.is_definition and not each.is_placeholder]
@@ -94,16 +96,22 @@ class _Reader:
         kept = self._keep(entry, statements, blocks)
         return Extraction(_joined([*self.given, *kept]), tuple(self.repairs), _ends_within(kept, blocks, scanned))
 
-    def _is_hollow_entry(self, statement: Statement) -> bool:
-        return statement.is_placeholder and self.problem.entry_point in statement.binds
+    def _last_resort(self, statements: Sequence[Statement]) -> Statement | None:
+        """Return `f = make(2)`, which is known by now to be no line of a body, or else a placeholder."""
+        name = self.problem.entry_point
+        binding = [each for each in statements if name in each.binds]
+        made = [each for each in binding if isinstance(getattr(each.node, "value", None), ast.Call | ast.Subscript)]
+        found = [each for each in made if name not in each.needs] or [each for each in binding if each.is_placeholder]
+        return found[0 if self.raw else -1] if found else None
 
     def _final(self, blocks: Sequence[Block], scanned: list[list[Statement]]) -> Statement | None:
         """Return the last definition of the entry point. A raw reply runs on past its answer, so there the first."""
         found = definitions_of(self.problem.entry_point, [each for block in scanned for each in block])
-        if len(found) > 1 and self.cut and _ends_within(found[-1:], blocks, scanned):
+        if len(found) > 1 and self.cut and _ends_within(found[-1:], blocks, scanned) and not _is_finished(found):
             found.pop()
             self.repairs.append("passed over a last version that was cut off")
-        found = [each for each in found if each.node or blocks[each.block].fenced] or found
+        python = {number for number, block in enumerate(blocks) if block.fenced and not block.foreign}
+        found = [each for each in found if each.node or each.block in python] or found
         if len(found) > 1:
             self.repairs.append(f"took the {'first' if self.raw else 'last'} of {len(found)} definitions")
         return found[0 if self.raw else -1] if found else None
@@ -111,23 +119,24 @@ class _Reader:
     def _continue(self, blocks: Sequence[Block], scanned: list[list[Statement]]) -> Statement | None:
         """Return the prompt's function with a block as its body, and put it among that block's statements."""
         stub, name = self.problem.stub, self.problem.entry_point
-        broken = None
-        for number in sorted(range(len(blocks) if stub else 0), key=lambda n: (blocks[n].fenced, n), reverse=True):
+        fallback, ranks = None, [(block.fenced, not block.foreign, n) for n, block in enumerate(blocks) if stub]
+        for *_, number in sorted(ranks, reverse=True):
             for attempt, body in enumerate(_bodies(blocks[number].text, stub)):
                 statements = self.scanner.statements(stub + body, number)
                 entry = next((each for each in statements if name in each.binds and each.is_definition), None)
                 if entry is None or entry.is_placeholder or entry.text.rstrip() in stub or _only_restates(entry, name):
                     continue
-                if not (entry.node or broken or attempt) and (self.raw or _returns(entry)):
-                    broken = number, statements[statements.index(entry) :]
-                if entry.node and (not attempt or _returns(entry)):
+                only_tests = not self.raw and entry.node and name in entry.needs and not _returns(entry)
+                if not (fallback or attempt) and (only_tests or (not entry.node and (self.raw or _returns(entry)))):
+                    fallback = number, statements[statements.index(entry) :]
+                if entry.node and not only_tests and (not attempt or _returns(entry)):
                     self.repairs += ["continued the prompt"] * (not self.raw) + ["re-indented the body"] * bool(attempt)
                     scanned[number] = statements[statements.index(entry) :]
                     return entry
-        if broken is None:
+        if fallback is None:
             return None
-        scanned[broken[0]] = broken[1]
-        return broken[1][0]
+        scanned[fallback[0]] = fallback[1]
+        return fallback[1][0]
 
     def _keep(self, entry: Statement, statements: list[Statement], blocks: Sequence[Block]) -> list[Statement]:
         given = set().union(*(each.binds for each in self.given))
@@ -136,6 +145,7 @@ class _Reader:
         usable = [each for each in statements if each is entry or each.is_import or not each.binds & wanted & given]
         if blocks[entry.block].fenced:
             usable = [each for each in usable if blocks[each.block].fenced or each.is_import or each.is_definition]
+        usable = without_run_on(entry, usable, given) if self.raw else usable
         kept = needed_by(entry, self.problem.entry_point, usable, wanted, given)
         own, needs = set().union(*(each.binds for each in kept)), wanted.union(*(each.needs for each in kept))
         if restored := sorted((given & needs) - own):
@@ -169,6 +179,17 @@ def _returns(entry: Statement) -> bool:
     for node in pending:
         pending += [] if isinstance(node, DEFINITIONS) else ast.iter_child_nodes(node)
     return any(isinstance(node, ast.Return | ast.Yield | ast.YieldFrom) for node in pending)
+
+
+def _is_finished(versions: Sequence[Statement]) -> bool:
+    """Return whether the last version closes with a result, and is not just the start of an earlier one."""
+    *earlier, last = versions
+    node = last.node
+    while isinstance(node, (*DEFINITIONS, ast.With, ast.If, ast.Try)):
+        rest = node.orelse if isinstance(node, ast.If) else node.body
+        node = rest[-1] if rest else None
+    closes = isinstance(node, ast.Raise) or (isinstance(node, ast.Return) and node.value is not None)
+    return closes and not any(each.text.startswith(last.text) for each in earlier)
 
 
 def _only_restates(entry: Statement, name: str) -> bool:

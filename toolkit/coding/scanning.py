@@ -17,6 +17,10 @@ MAX_EXTENSIONS = 60
 _TAGS = r"think|thinking|thought|reasoning|seed:think"
 _THOUGHT_START = re.compile(rf"\s*(<({_TAGS})>|\[THINK\])", re.IGNORECASE)
 _THOUGHT_END = rf"(</({_TAGS})>|\[/THINK\])"
+_END_TOKEN = re.compile(r"((<[|\uff5c][\w\u2581]+[|\uff5c]>|</s>|<eos>|<end_of_turn>)\s*)+\Z")
+_TAGGED = re.compile(
+    r"(?<!['\"])<(answer|code|solution)>(?=\s*+(?:def |class |import |from |return |@))(.*?)(?:</\1> *|\Z)", re.DOTALL
+)
 _OPENING = re.compile(r"(?P<before>[^`]*+(?=`)|\s*+)(?P<fence>`{3,}+|~{3,}+)[ \t]*+(?P<tag>\w*+)(?P<after>[^`]*+)")
 _INLINE = re.compile(r"[^`]*+```(?:python|py)? *+([^`]++)```[^`]*+")
 _STATEMENT = re.compile(
@@ -33,6 +37,8 @@ class Block(NamedTuple):
     fenced: bool
     closed: bool
     """Whether a fence ends it, as opposed to the end of the reply."""
+    foreign: bool = False
+    """Whether its fence names a language other than Python."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,12 +71,23 @@ class Statement:
     def is_placeholder(self) -> bool:
         """Whether it is a function with no body but a docstring, imports, `pass` or `...`."""
         if self.node is None:
-            return "\n" not in self.text.strip() and self.text.rstrip().endswith((":", ")"))
+            code = re.sub(r"#.*", "", self.text).strip()
+            return "\n" not in code and code.endswith((":", ")"))
         return isinstance(self.node, ast.FunctionDef | ast.AsyncFunctionDef) and all(
             isinstance(each, ast.Pass | ast.Import | ast.ImportFrom)
             or (isinstance(each, ast.Expr) and isinstance(each.value, ast.Constant))
             for each in self.node.body
         )
+
+    @cached_property
+    def is_stub(self) -> bool:
+        """Whether it is a placeholder, or a definition that leaves its work to `...` or `NotImplementedError`."""
+        if self.is_placeholder or not isinstance(self.node, DEFINITIONS):
+            return self.is_placeholder
+        *above, last = self.node.body
+        if isinstance(last, ast.Raise):
+            return all(isinstance(each, ast.Expr) for each in above) and "NotImplemented" in ast.unparse(last)
+        return isinstance(last, ast.Expr) and isinstance(last.value, ast.Constant) and last.value.value is ...
 
 
 def without_reasoning(reply: str) -> str:
@@ -78,8 +95,17 @@ def without_reasoning(reply: str) -> str:
     if _THOUGHT_START.match(reply):
         end = re.search(_THOUGHT_END, reply, re.IGNORECASE)
         return reply[end.end() :] if end else ""
-    end = re.search(rf"^{_THOUGHT_END}|{_THOUGHT_END}(?=[ \t]*$|```)", reply, re.IGNORECASE | re.MULTILINE)
+    end = re.search(rf"^{_THOUGHT_END}|{_THOUGHT_END}(?=[ \t]*$|```|def |<\w+>)", reply, re.IGNORECASE | re.MULTILINE)
     return reply[end.end() :] if end and parsed(reply) is None else reply
+
+
+def without_markup(reply: str) -> str:
+    """Return a reply with no end-of-turn token, and with code that stands in tags on lines of its own."""
+    if "<" not in reply or parsed(reply):
+        return reply
+    if token := _END_TOKEN.search(reply, max(0, len(reply.rstrip()) - 100)):
+        reply = reply[: token.start()]
+    return _TAGGED.sub(r"\n\2\n", reply)
 
 
 def blocks_in(reply: str) -> list[Block]:
@@ -88,22 +114,24 @@ def blocks_in(reply: str) -> list[Block]:
         return [Block(reply, False, False)]
     blocks: list[Block] = []
     lines: list[str] = []
-    fence, depth = "", 0
+    fence, depth, foreign = "", 0, False
     for line in reply.split("\n"):
         if fence and (rest := _before_closing(line, fence, depth)) is not None:
-            blocks.append(Block("\n".join([*lines, rest]), True, True))
+            blocks.append(Block("\n".join([*lines, rest]), True, True, foreign))
             # A tagged fence can only open a block, so the one before it was stray.
             lines, fence = [], fence if re.fullmatch(r"\s*[`~]+\w+\s*", line) else ""
+            foreign = bool(fence) and "py" not in line.lower()
         elif not fence and (opening := _OPENING.fullmatch(line)):
             blocks.append(Block("\n".join([*lines, opening["before"]]), False, True))
             lines, fence, depth = [], opening["fence"], indent_of(line)
             if opening["tag"] in ("def", "import", "from", "class"):
                 lines.append(opening["tag"] + opening["after"])
+            foreign = not lines and bool(opening["tag"]) and "py" not in opening["tag"].lower()
         elif not fence and (inline := _INLINE.fullmatch(line)):
             lines.append(inline[1])
         else:
             lines.append(line)
-    blocks.append(Block("\n".join(lines), bool(fence), False))
+    blocks.append(Block("\n".join(lines), bool(fence), False, foreign))
     return [block for block in blocks if block.text.strip() or block.fenced]
 
 

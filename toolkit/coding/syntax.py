@@ -5,7 +5,7 @@ import re
 import symtable
 import threading
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Set
 
 MAX_CODE = 2**18  # characters; parsing takes about a hundred times as many bytes
 DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
@@ -62,6 +62,14 @@ def called_names(statements: Iterable[ast.AST]) -> list[str]:
     """Return the plain names that statements call, each statement's outermost call first."""
     nodes = (node for statement in statements for node in ast.walk(statement))
     return [node.func.id for node in nodes if isinstance(node, ast.Call) and isinstance(node.func, ast.Name)]
+
+
+def reachable(names: Iterable[str], links: Mapping[str, Set[str]]) -> set[str]:
+    """Return these names, and all to which they lead."""
+    found = new = set(names)
+    while new := set().union(*(links.get(name, ()) for name in new)) - found:
+        found = found | new
+    return found
 
 
 def global_names(code: str) -> set[str]:

@@ -132,6 +132,87 @@ def test_cut_off_means_that_the_limit_cut_the_code(problem, reply, outcome):
     assert toolkit.grade(problem, toolkit.Reply(reply, finish_reason="length")).outcome == outcome
 
 
+TWICE, THRICE, SCALED = (f"def twice(x):\n    return {factor} * x\n" for factor in ("2", "3", "K"))
+LOOKUP = "def twice(x):\n    return T[x]\n"
+PUT = "T = {}\ndef put(i):\n    T[i] = 2 * i\n"
+REGISTER = "T = {}\ndef op(f):\n    T[2] = f(2)\n    return f\n"
+SUMMED = "def twice(x):\n    return sum([x, x])\n"
+PRODUCT = "from {} import {}\ndef twice(x):\n    return prod([x, 2])\n"
+BLOCKS = {
+    "an example's variable": (False, SCALED, "K = 2\nprint(twice(K))\n"),
+    "an example's variable alone": (False, SCALED.lower(), "k = 2\n"),
+    "a variable of the reply's tests": (False, SCALED, "K = 2\ndef test():\n    assert twice(K) == 4\n"),
+    "a draft's example": (False, THRICE + "K = 2\nprint(twice(K))\n", SCALED),
+    "a draft's constant, replaced": (False, "K = 2\n" + SCALED, SCALED + "K = 3\n"),
+    "a draft's constant, mended": (True, "K = int('two')\n" + SCALED, SCALED + "K = 2\n"),
+    "a draft's constant, still used": (True, "J = 1\nK = J + 1\n" + SCALED.replace("*", "-"), SCALED),
+    "a constant in a later block": (True, SCALED, "K = 2\n"),
+    "a later star import": (True, TWICE, "from solution import *\nassert twice(2) == 4\n"),
+    "an earlier star import": (True, "from math import *\n", "def twice(x):\n    return prod([x, 2])\n"),
+    "a draft's import": (True, PRODUCT.format("maths", "prod"), PRODUCT.format("math", "prod")),
+    "a draft's star import": (True, PRODUCT.format("maths", "*"), PRODUCT.format("math", "*")),
+    "a draft's variable named as a built-in": (True, SUMMED + "sum = 5\nprint(twice(sum))\n", SUMMED),
+    "a helper's name reused": (True, "def h(x):\n    return 2 * x\ntwice = h\n", "def h(): 1\ndef g():\n    h()\n"),
+    "a loop below": (True, "T = {}\n" + LOOKUP + "for i in range(3):\n    T[i] = 2 * i\n"),
+    "a loop that calls a helper": (True, PUT + "for i in range(3):\n    put(i)\n" + LOOKUP),
+    "a helper that prints": (True, PUT + "def init():\n    put(2)\n    print('ready')\nok = init()\n" + LOOKUP),
+    "a loop over rows": (True, "T = [[]]\nfor row in T:\n    row.append(4)\ntwice = lambda x: T[0][0]\n"),
+    "heapify": (True, "import heapq\nT = [4, 9, 1]\nheapq.heapify(T)\n" + LOOKUP),
+    "a registry": (True, REGISTER + "@op\ndef double(x):\n    return 2 * x\n" + LOOKUP),
+    "a closure": (True, "def make(k):\n    return lambda x: k * x\ntwice = make(2)\n"),
+    "a cached lambda": (True, "from functools import cache\ntwice = cache(lambda x: 2 * x)\n"),
+    "an exit": (True, "import sys\ndef twice(x):\n    return sys and 2 * x\nsys.exit(0)\n"),
+    "same as above": (True, TWICE, "def twice(x):\n    # ... same as above\n\nprint(twice(2))\n"),
+    "not implemented": (True, TWICE, "def twice(x):\n    raise NotImplementedError\n"),
+    "an excerpt": (True, TWICE, "def twice(x):\n    if not x:\n        return 0\n    ...\n"),
+}
+
+
+@pytest.fixture(scope="module")
+def twice():
+    return toolkit.load_problems({"text": "Double a number.", "test_list": ["assert twice(2) == 4"]})[0]
+
+
+@pytest.mark.parametrize("case", BLOCKS.values(), ids=BLOCKS)
+def test_the_final_version_gets_its_set_up_and_nothing_of_drafts_or_demos(twice, case):
+    grade = toolkit.grade(twice, "Next:\n".join(map(fenced, case[1:])))
+    assert grade.passed is case[0], (grade, grade.code)
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        PRODUCT.format("maths", "prod") + "That has a typo.\n" + PRODUCT.format("math", "prod"),
+        fenced(TWICE) + fenced("def twice(x)\n  x * 2\nend\n", "ruby"),
+        f"<answer>{TWICE.strip()}</answer>",
+        f"Use <code>{TWICE.strip()}</code> for it.",
+        TWICE.strip() + "<|im_end|>\n",
+        TWICE.strip() + "</s>",
+        fenced("def twice(x):\n    return x * len('<code>def </code></s>') // 10\n"),
+    ],
+)
+def test_what_surrounds_the_answer_is_left_out(twice, reply):
+    assert toolkit.grade(twice, reply).passed
+
+
+def test_a_body_beats_a_later_block_of_asserts(problem):
+    assert toolkit.grade(problem, fenced("    return 2 * sum(xs)\n") + fenced("    assert total([]) == 0\n")).passed
+
+
+@pytest.mark.parametrize(
+    ("draft", "last", "passed"),
+    [(THRICE, TWICE, True), (THRICE, TWICE + "``", True), (TWICE, THRICE, False), (TWICE, TWICE[:-5], True)],
+)
+def test_a_finished_version_counts_though_its_fence_was_cut(twice, draft, last, passed):
+    assert toolkit.grade(twice, f"{fenced(draft)}```python\n{last}", finish_reason="length").passed is passed
+
+
+@pytest.mark.parametrize("run_on", ["def double(x):\n    y = x", "def h(xs):\n    return 0", "def sum(xs): 0", "K = 0"])
+def test_in_a_raw_reply_the_first_definition_wins(problem, run_on):
+    reply = f"\n    return double(h(xs))\n\nK = 1\ndef h(xs):\n    return K * sum(xs)\n\n{run_on}"
+    assert toolkit.grade(problem, reply, "raw", finish_reason="length").passed
+
+
 def test_naive_strategies_fail_as_their_names_say(problem):
     def passing(reply):
         return {name for name in STRATEGIES if toolkit.grade(problem, reply, extraction=name).passed}
