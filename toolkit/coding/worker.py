@@ -26,6 +26,7 @@ WALL_FACTOR = 30
 KEPT_BYTES = 2**14
 MAX_FILE_BYTES = 2**26
 MAX_TASKS = 32
+RESERVED_BYTES = 2**22
 FILE_NAME = "program.py"
 _LIBC, _PR_SET_DUMPABLE = ctypes.CDLL(None), 4
 _SCRATCH = ("/tmp", "/dev/shm", "/dev/mqueue")
@@ -132,6 +133,7 @@ def _execute(program: str, proof: str) -> NoReturn:
     module.__file__, sys.argv = FILE_NAME, [FILE_NAME]
     linecache.cache[FILE_NAME] = len(program), None, [f"{line}\n" for line in program.split("\n")], FILE_NAME
     ending, summary, status = "syntax", "", 0
+    reserve = bytes(RESERVED_BYTES)  # a program that fills its memory would leave none for the report
     try:
         code = compile(program, FILE_NAME, "exec", dont_inherit=True)
         ending = "exception"
@@ -140,6 +142,7 @@ def _execute(program: str, proof: str) -> NoReturn:
     except SystemExit as stop:
         ending, status = "exit", stop.code if isinstance(stop.code, int) else int(stop.code is not None)
     except BaseException as error:
+        del reserve
         status = 1
         if ending != "syntax" and isinstance(error, AssertionError | MemoryError):
             ending = "assertion" if isinstance(error, AssertionError) else "memory"

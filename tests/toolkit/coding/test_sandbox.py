@@ -92,6 +92,7 @@ def test_it_cannot_reach_a_listener(problem, tmp_path, kind):
         ("import sys\nwhile True: print('x' * 999, file=sys.stderr)", "timeout", "time limit"),
         ("bytearray(2**30)", "out_of_memory", "memory limit"),
         ("held = []\nwhile True: held.append(bytes(9999))", "out_of_memory", "memory limit"),
+        ("held = []\nwhile True: held.append([0] * 50)", "out_of_memory", "memory limit"),
         ("for n in range(9): open(str(n), 'wb').write(bytes(2**24))", "exception", "No space"),
         ("input()", "exception", "EOFError"),
         ("import os; os.abort()", "exception", "before the tests' end"),
