@@ -6,7 +6,16 @@ import pandas as pd
 
 from ...analyses.comparing.markup import card_html, card_text
 
-_GRAVEST_FIRST = ("extraction", "recorded verdicts", "broken solutions", "references", "harness errors", "flaky")
+_GRAVEST_FIRST = (
+    "extraction",
+    "limits",
+    "recorded verdicts",
+    "broken solutions",
+    "references",
+    "harness errors",
+    "failed requests",
+    "flaky",
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

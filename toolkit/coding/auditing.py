@@ -1,5 +1,6 @@
 """The harness's audit of itself: is it the model, or is it us?"""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -17,9 +18,10 @@ from .audit import Audit
 from .controls import broken_result, controls, reference_result
 from .extraction import STRATEGIES
 from .gap import Gap, gap_result, published_scores, split_gap
-from .grading import Grade, executions_of
+from .grading import Grade, executions_of, grade_all
 from .prompts import problem_of
-from .scorer import UnitTests, grades_of, limits_of, scores_of, strategy_of
+from .sandbox import MEMORY_MB, SECONDS
+from .scorer import UnitTests, grades_of, limits_of, scores_of, strategy_of, submissions_of
 from .smells import Smell, causes, smell_of, why_flipped
 from .syntax import parsed
 
@@ -54,13 +56,14 @@ def audit(path: Path, tests: UnitTests, published: Any, reruns: int) -> Audit:
     expected = published_scores(published, snapshot)
     auditor = _Auditor(path, snapshot, tests, reruns)
     findings, gaps = list(auditor.control_findings()), []
-    audited, robust = scores_of(auditor.grades), scores_of(auditor.under["robust"])
+    audited, fairest = scores_of(auditor.grades), scores_of(auditor.fairest | auditor.freed)
     for arm in snapshot.arms:
         findings += [Finding(check, arm, *result) for check, result in auditor.arm_findings(arm)]
         if arm in expected:
-            gap = split_gap(arm, expected[arm], audited, robust, snapshot)
+            gap = split_gap(arm, expected[arm], audited, fairest, snapshot)
             gaps += [gap] if gap else []
-            findings.append(Finding("published score", arm, *gap_result(gap)))
+            graded = audited.loc[audited["condition"] == arm, "score"].count() / max(auditor.planned[arm], 1)
+            findings.append(Finding("published score", arm, *gap_result(gap, graded)))
     return Audit(
         pd.DataFrame(findings, columns=Finding._fields),
         auditor.rates,
@@ -82,8 +85,24 @@ class _Auditor:
             raise InputError(f"{path} holds no successful reply to audit. See run.frame() for what failed.")
         self.under = {name: grades_of(path, snapshot, replace(tests, extraction=name)) for name in STRATEGIES}
         self.rates = pd.DataFrame({name: _pass_rates(grades) for name, grades in self.under.items()})
+        self.planned = Counter(snapshot.rows["condition"])
+        # One strategy for a whole arm: the best for each reply would be several tries at the problem.
+        self.best = {str(arm): str(rates.fillna(0).round(9).idxmax()) for arm, rates in self.rates.iterrows()}
+        self.fairest = {key: self.under[self.best[key[0]]][key] for key in self.grades}
+        self.freed = self._freed(snapshot)
         self.flips: list[_Flip] = []
         self.suspects: list[_Suspect] = []
+
+    def _freed(self, snapshot: Snapshot) -> dict[RowKey, Grade]:
+        """Return the failures that pass once limits below the default ones are raised to them."""
+        own = limits_of(self.tests)
+        roomy = replace(own, seconds=max(own.seconds, SECONDS), memory_mb=max(own.memory_mb, MEMORY_MB))
+        if roomy == own:
+            return {}
+        submissions = submissions_of(snapshot, replace(self.tests, extraction=self.best))
+        failed = [key for key, each in self.fairest.items() if each.passed is False]
+        again = grade_all([submissions[key] for key in failed], roomy, self.tests.workers)
+        return {key: each for key, each in zip(failed, again, strict=True) if each.passed}
 
     def control_findings(self) -> Iterator[Finding]:
         for strategy in dict.fromkeys(strategy_of(self.tests, arm) for arm in self.arms):
@@ -97,12 +116,22 @@ class _Auditor:
 
     def arm_findings(self, arm: str) -> Iterator[tuple[str, Result]]:
         grades = {key: each for key, each in self.grades.items() if key[0] == arm}
+        if len(grades) < (planned := self.planned[arm]):
+            share = f"Only {len(grades)} of {planned} requests ({len(grades) / planned:.1%}) have a reply to grade"
+            yield "failed requests", ("warning", f"{share}, and the scores leave out the rest. See run.frame().")
         if not grades:
             yield "extraction", ("unknown", "It has no successful reply.")
             return
         if errors := [each for each in grades.values() if each.passed is None]:
             yield "harness errors", ("warning", f"{len(errors)} replies have no grade. The first: {errors[0].detail}")
         yield "extraction", self._extraction(arm, grades)
+        if freed := [key for key in self.freed if key in grades]:
+            for key in freed:
+                self._suspect(key, self.fairest[key], Smell("it passes under the default limits"))
+            detail = (
+                f"{len(freed)} of {len(grades)} replies fail only because seconds= or memory_mb= is below its default"
+            )
+            yield "limits", ("warning", f"{detail}: {some(key[1] for key in freed)}.")
         if verdicts := {key: value for key, value in self.verdicts.items() if key in grades}:
             yield "recorded verdicts", self._verdicts(verdicts)
         if failed := {key: each for key, each in grades.items() if each.passed is False}:
@@ -119,11 +148,10 @@ class _Auditor:
                     flips.append(_Flip(*key[:3], strategy, ours.outcome, theirs.outcome, *why, failed.detail))
         self.flips += flips
         own, gains = strategy_of(self.tests, arm), [each for each in flips if each.becomes == "passed"]
-        if lost := [(each.item, Smell(each.cause, each.name)) for each in gains if each.extraction == "robust"]:
-            return (
-                "warning",
-                f"{own!r} fails {len(lost)} of {len(grades)} replies that 'robust' passes: {causes(lost)}.",
-            )
+        for better in (self.best[arm], "robust"):
+            if lost := [(each.item, Smell(each.cause, each.name)) for each in gains if each.extraction == better]:
+                detail = f"{own!r} fails {len(lost)} of {len(grades)} replies that {better!r} passes"
+                return "warning", f"{detail}: {causes(lost)}."
         if gains:
             items = some(each.item for each in gains)
             return "unknown", f"Another strategy passes replies to {items} that {own!r} fails. See audit.flips."
@@ -155,17 +183,22 @@ class _Auditor:
         if not self.reruns:
             return "unknown", "Failures were not run again."
         ran = {key: each for key, each in failed.items() if each.code and parsed(each.code)}
-        programs, passing = [each.program for each in ran.values()], set()
-        for seed in range(1, self.reruns + 1):
-            again = executions_of(programs, limits_of(self.tests), self.tests.workers, seed)
-            passing |= {program for program, execution in again if execution.ending == "end"}
+        programs = [each.program for each in ran.values()]
+        passing = set().union(*(self._passing(programs, seed) for seed in range(1, self.reruns + 1)))
         flaky = [key for key, each in ran.items() if each.program in passing]
         for key in flaky:
             self._suspect(key, ran[key], Smell("it passed when run again"))
         if flaky:
             items = some(key[1] for key in flaky)
-            return "warning", f"{len(flaky)} of {len(failed)} failures passed when run with other seeds: {items}."
+            detail = f"{len(flaky)} of {len(failed)} failures passed when run again: {items}."
+            if self._passing(sorted(passing), seed=0):
+                return "warning", f"{detail} Not even the same seed repeats every grade."
+            return "unknown", f"{detail} They need other seeds, as does code that relies on the order of a set."
         return "ok", f"None of {len(ran)} failing programs passed in {counted(self.reruns, 'more run')}."
+
+    def _passing(self, programs: list[str], seed: int) -> set[str]:
+        again = executions_of(programs, limits_of(self.tests), self.tests.workers, seed)
+        return {program for program, execution in again if execution.ending == "end"}
 
     def _smells(self, failed: Grades) -> Result:
         smells = {key: smell for key, each in failed.items() if (smell := smell_of(self.problems[key[1]], each))}

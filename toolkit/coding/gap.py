@@ -44,17 +44,17 @@ def published_scores(published: Any, snapshot: Snapshot) -> dict[str, float]:
 
 
 def split_gap(
-    name: str, published: float, audited: pd.DataFrame, robust: pd.DataFrame, snapshot: Snapshot
+    name: str, published: float, audited: pd.DataFrame, fairest: pd.DataFrame, snapshot: Snapshot
 ) -> Gap | None:
-    """Split one arm's gap, given the run's scores under both harnesses. None if fewer than two problems are graded."""
-    measured, mended = _by_problem(audited, name), _by_problem(robust, name)
+    """Split an arm's gap, given scores under the audited and the fairest harness. None below two graded problems."""
+    measured, mended = _by_problem(audited, name), _by_problem(fairest, name)
     if len(common := measured.index.intersection(mended.index)) < 2:
         return None
     best = mended = mended[common]
     prompting, level = float("nan"), float(measured[common].mean())
     for other in snapshot.arms.values():
         if _differs_in_prompting(snapshot.arms[name], other):
-            theirs = _by_problem(robust, other.name).reindex(common)
+            theirs = _by_problem(fairest, other.name).reindex(common)
             if theirs.notna().any():
                 # Where the other arm lacks a problem, it is credited with no gain there.
                 best = max(best, theirs.fillna(mended), key=lambda scores: scores.mean())
@@ -67,17 +67,18 @@ def split_gap(
     )
 
 
-def gap_result(gap: Gap | None) -> Result:
-    """Return a split in words."""
+def gap_result(gap: Gap | None, graded: float) -> Result:
+    """Return a split in words. `graded` is the share of the arm's requests that have a grade."""
     if gap is None:
         return "unknown", "Splitting the gap takes at least two graded problems."
     parts = {"harness": gap.harness, "prompting": gap.prompting, "within noise": gap.noise, "left": gap.left}
     split = ", ".join(
         f"{name} {'not tried' if pd.isna(size) else f'{100 * size:+.1f}'}" for name, size in parts.items()
     )
-    return "unknown" if gap.left else "ok", (
+    caveat = f" That holds only for the {graded:.1%} of requests that have a grade, so the true gap is unknown."
+    return "unknown" if gap.left or graded < 1 else "ok", (
         f"Published {gap.published:.1%}, measured {gap.measured:.1%}. "
-        f"Of those {100 * (gap.published - gap.measured):+.1f} points: {split}."
+        f"Of those {100 * (gap.published - gap.measured):+.1f} points: {split}.{caveat if graded < 1 else ''}"
     )
 
 

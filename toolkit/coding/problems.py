@@ -16,8 +16,9 @@ from ..errors import InputError
 from ..files.records import unwrapped
 from ..files.values import Place, shown
 from .benchmarks import MBPP_SPLITS, benchmark_file, is_benchmark, mbpp_split
+from .flaws import flaw_in
 from .sources import source_values
-from .syntax import DEFINITIONS, attempt, bound_names, called_names, parsed, unix_lines, used_names
+from .syntax import DEFINITIONS, attempt, bound_names, called_names, parsed, unix_lines
 
 
 @dataclass(frozen=True, repr=False)
@@ -115,8 +116,8 @@ def _unfinished(name: str, record: Fields) -> Problem:
     outermost = [node for node in tree.body if not isinstance(node, DEFINITIONS)]
     if "check" in bound_names(tree.body) and "check" not in called_names(outermost):
         tests = f"{tests.rstrip()}\n\n\ncheck({entry_point})\n"
-    elif entry_point not in used_names(tree.body) or not called_names(outermost):
-        raise record.place.error(f"'test' never calls {entry_point!r}. Define check(candidate) in it, or add asserts.")
+    if flaw := flaw_in(_python(tests, "test", record), entry_point):
+        raise record.place.error(f"'test' {flaw}")
     solution = _text(record, "canonical_solution", "solution")
     return Problem(
         name, prompt=prompt, tests=tests, entry_point=entry_point, solution=solution, metadata=record.metadata()
@@ -139,12 +140,15 @@ def _described(name: str, record: Fields) -> Problem:
     entry_point = _text(record, "entry_point") or next(iter(likely), None)
     if entry_point is None:
         raise record.place.error("cannot tell which function 'test_list' tests. Name it in 'entry_point'.")
+    entry_point = _name(entry_point.strip(), record)
+    if flaw := flaw_in(tree, entry_point):
+        raise record.place.error(f"'test_list' {flaw}")
     record.take("challenge_test_list")
     return Problem(
         name,
         prompt=prompt,
         tests=tests,
-        entry_point=_name(entry_point.strip(), record),
+        entry_point=entry_point,
         solution=solution,
         example=asserts[0].strip(),
         metadata=record.metadata(),

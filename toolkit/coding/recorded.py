@@ -19,8 +19,10 @@ from ..store.writer import launch, store_path
 from .problems import Problem, load_problems
 from .prompts import MODES, case_of
 from .sources import source_values
+from .syntax import unix_lines
 
-_TEXT = ("reply", "completion_raw", "completion", "content", "solution", "response", "output")
+_SURE = ("reply", "completion_raw")
+_LIKELY = ("completion", "content", "solution", "response", "output")  # each may also name a reference or a task
 _VERDICTS = {"true": True, "1": True, "1.0": True, "false": False, "0": False, "0.0": False}
 
 
@@ -52,12 +54,12 @@ def import_solutions(
         mode: How the model was prompted: "chat" or "raw". By default a `prompting` column says, or else "chat",
             under which a bare body still continues the prompt.
         model: The model's name, by which the audit finds arms that differ only in their prompting.
-        column: The column that holds the replies, where it is not `reply`, `completion` or `content`.
+        column: The column that holds the replies, where its name is unusual or several could.
         partial: Count problems that have no reply as failed requests, in place of refusing the source.
     """
     choice("mode", mode, (None, *MODES))
     known = {problem.id: problem for problem in load_problems(problems)}
-    arms = _arms(list(_rows(source, column)), known, name, mode)
+    arms = _arms(list(_rows(source, column, known)), known, name, mode)
     for arm, rows in arms.items():
         _fill_gaps(arm, rows, known, partial)
     path = store_path(store)
@@ -77,17 +79,24 @@ def import_solutions(
     return SolveRun(path)
 
 
-def _rows(source: Any, column: str | None) -> Iterator[tuple[Fields, Reply]]:
+def _rows(source: Any, column: str | None, problems: Mapping[str, Problem]) -> Iterator[tuple[Fields, Reply]]:
     rows = [Fields(value, place) for place, value in source_values(source, "solutions")]
     columns = list(dict.fromkeys(name for row in rows for name in row.record))
     present = {fold(name) for name in columns}
-    text = next((name for name in ([column] if column else _TEXT) if fold(str(name)) in present), None)
-    if text is None:
-        where = source if isinstance(source, str | os.PathLike) else "The data"
+    sure = [name for name in _SURE if fold(name) in present]
+    found = [name for name in ([column] if column else sure[:1] or _LIKELY) if fold(str(name)) in present]
+    where = source if isinstance(source, str | os.PathLike) else "The data"
+    if not found:
         fix = f" among the columns {shown(columns)}. Name their column with column=" if rows else ""
         raise InputError(f"{where} holds no replies{fix}.")
+    if len(found) > 1:
+        raise InputError(f"{where} has the columns {found}, and one may be a reference. Name the replies with column=.")
+    if not column and found == ["solution"]:
+        references = {each.solution.strip() for each in problems.values() if each.solution}
+        if all(unix_lines(str(row.peek("solution"))).strip() in references for row in rows):
+            raise InputError(f"{where} has the reference solutions in 'solution'. Name the replies with column=.")
     for row in rows:
-        yield row, _reply(row, text)
+        yield row, _reply(row, found[0])
 
 
 def _reply(row: Fields, column: str) -> Reply:

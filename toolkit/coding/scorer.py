@@ -156,7 +156,7 @@ def _is_lasting(execution: Execution) -> bool:
 
 def _harness_hash(limits: Limits) -> str:
     """The program holds the extracted code, the guard and the tests, so this covers the rest."""
-    parts = [limits.seconds, limits.memory_mb, sys.version_info[:2], WORKER.read_text(encoding="utf-8")]
+    parts = [limits.seconds, limits.memory_mb, limits.sandbox, sys.version_info[:2], WORKER.read_text("utf-8")]
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16]
 
 

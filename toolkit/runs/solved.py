@@ -1,5 +1,6 @@
 """A run of `solve`."""
 
+import gzip
 import json
 import os
 import re
@@ -25,6 +26,7 @@ from ..coding.scorer import UnitTests, grades_of, last_used, mode_of, submission
 from ..coding.syntax import parsed
 from ..conversations.conversation import Reference
 from ..errors import InputError
+from ..files.writing import replacing
 from ..store.reader import Snapshot, read_snapshot
 from .run import Run
 from .scoring import Prompts, References
@@ -100,11 +102,8 @@ class SolveRun(Run):
         if file.resolve() == self.path:
             raise InputError(f"{file} is the store itself. Name another file, such as 'samples.jsonl'.")
         lines = "".join(json.dumps(sample) + "\n" for sample in _samples(replace(snapshot, rows=rows), condition))
-        try:
-            file.parent.mkdir(parents=True, exist_ok=True)
-            file.write_text(lines, encoding="utf-8")
-        except OSError as error:
-            raise InputError(f"Cannot write {file}: {error.strerror}. Choose another path.") from None
+        with replacing(file) as draft:
+            draft.write_bytes(gzip.compress(lines.encode()) if file.suffix.lower() == ".gz" else lines.encode())
         return file
 
     def _own_scorers(self) -> Sequence[Any]:

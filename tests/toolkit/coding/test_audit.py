@@ -1,3 +1,4 @@
+import gzip
 import json
 import math
 
@@ -45,7 +46,7 @@ def test_another_harness_is_diagnosed_from_its_verdicts(store):
 
 def test_weak_tests_and_a_wrong_reference_are_found(store):
     base = {"prompt": "def f():\n", "entry_point": "f", "canonical_solution": "    return 1\n"}
-    problems = toolkit.load_problems([base | {"test": "f()"}, base | {"test": "assert f() == 2"}])
+    problems = toolkit.load_problems([base | {"test": "assert f() != 0"}, base | {"test": "assert f() == 2"}])
     audit = recorded(["    return 2"] * 2, problems, store).audit()
     assert (outcomes(audit)["broken solutions"], outcomes(audit)["references"]) == ("warning", "warning")
     assert set(audit.suspects.query("outcome == 'passed'")["item"]) == {"0"}
@@ -103,6 +104,48 @@ def test_programs_are_run_again_only_if_the_harness_changes(store, monkeypatch):
     assert len(ran) == 36
 
 
+def test_a_grade_is_not_reused_in_another_sandbox(problem, store, tmp_path):
+    (file := tmp_path / "mine.txt").touch()
+    run = recorded([f"def total(xs):\n    open({str(file)!r}).close()\n    return 2 * sum(xs)"], [problem], store)
+    assert [run.score(toolkit.UnitTests(sandbox=kind))["score"].sum() for kind in ("none", "bubblewrap")] == [1, 0]
+
+
+def test_a_strategy_that_beats_robust_is_a_fault_and_a_gain(store):
+    replies = [f"{without_imports(each)}\n```python\ndef {each.entry_point}(*_):\n    return\n```" for each in DEMO[:3]]
+    audit = recorded(replies, DEMO[:3], store).audit(published=1, reruns=0)
+    assert "'robust' fails 3 of 3 replies that 'first_block' passes" in audit.summary
+    assert audit.gap.loc["recorded", "harness"] == 1
+
+
+def test_tight_limits_are_a_fault_and_a_gain(store):
+    run = recorded([f"    bytearray(2**27)\n{each.solution}" for each in DEMO[:2]], DEMO[:2], store)
+    audit = run.audit(toolkit.UnitTests(memory_mb=100), published=1, reruns=0)
+    assert outcomes(audit)["limits"] == "warning"
+    assert "2 of 2 replies fail only because" in audit.summary
+    assert audit.gap.loc["recorded", "harness"] == 1
+
+
+def test_failed_requests_leave_the_gap_unknown(store):
+    audit = recorded([*map(without_imports, DEMO[:2]), None, None], DEMO[:4], store).audit(published=1)
+    assert "Only 2 of 4 requests (50.0%)" in audit.summary
+    assert outcomes(audit)["published score"] == "unknown"
+
+
+def test_code_that_relies_on_the_order_of_a_set_is_no_fault_of_the_harness(store):
+    problems = toolkit.load_problems({"text": "Drop repeats.", "test_list": ["assert uniq('ab') == ['a', 'b']"]})
+    rows = [{"task_id": 0, "completion": f"def uniq(x): return list(set(x))[::{step}]"} for step in (1, -1)]
+    audit = toolkit.import_solutions(rows, problems, store=store).audit(reruns=6)
+    assert (outcomes(audit)["flaky"], audit.sound) == ("unknown", True)
+
+
+@pytest.mark.parametrize("column", ["response", "output", "generation"])
+def test_a_reference_is_never_taken_for_the_reply(store, column):
+    rows = [{"task_id": each.id, "solution": each.solution, column: "No."} for each in DEMO]
+    with pytest.raises(toolkit.InputError, match="column="):
+        toolkit.import_solutions(rows, DEMO, store=store)
+    assert toolkit.import_solutions(rows, DEMO, store=store, column=column).score()["score"].sum() == 0
+
+
 def test_a_store_never_opts_its_reader_out_of_the_sandbox(store):
     recorded(["No."] * 12, DEMO, store).score(toolkit.UnitTests(sandbox="none", extraction="none"))
     assert scorer.last_used(store) == toolkit.UnitTests(extraction="none")
@@ -111,6 +154,7 @@ def test_a_store_never_opts_its_reader_out_of_the_sandbox(store):
 def test_an_export_runs_after_the_prompt_and_imports_again(store, tmp_path):
     run = recorded([f"Sure.\n{without_imports(each)}" for each in DEMO], DEMO, store)
     file = run.export(tmp_path / "samples.jsonl")
+    assert gzip.decompress(run.export(tmp_path / "samples.jsonl.gz").read_bytes()) == file.read_bytes()
     samples = [json.loads(line) for line in file.read_text().splitlines()]
     for problem, sample in zip(DEMO, samples, strict=True):
         assert toolkit.grade(problem, sample["completion"], extraction="none").passed
