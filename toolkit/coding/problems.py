@@ -14,10 +14,10 @@ from ..arguments import choice
 from ..conversations.fields import Fields
 from ..errors import InputError
 from ..files.records import unwrapped
+from ..files.sources import source_values
 from ..files.values import Place, shown
 from .benchmarks import MBPP_SPLITS, benchmark_file, is_benchmark, mbpp_split
 from .flaws import flaw_in
-from .sources import source_values
 from .syntax import DEFINITIONS, attempt, bound_names, called_names, parsed, unix_lines
 
 

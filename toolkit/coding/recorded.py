@@ -11,6 +11,7 @@ from ..checks.finding import some
 from ..conversations.fields import Fields
 from ..endpoints.reply import Reply
 from ..errors import InputError
+from ..files.sources import source_values
 from ..files.values import fold, shown
 from ..runs.solved import SolveRun
 from ..store.artifacts import save_artifact
@@ -18,7 +19,6 @@ from ..store.database import transaction
 from ..store.writer import launch, store_path
 from .problems import Problem, load_problems
 from .prompts import MODES, case_of
-from .sources import source_values
 from .syntax import unix_lines
 
 _SURE = ("reply", "completion_raw")

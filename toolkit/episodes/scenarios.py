@@ -8,10 +8,10 @@ from dataclasses import KW_ONLY, asdict, dataclass, field
 from typing import Any
 
 from ..arguments import whole
-from ..coding.sources import source_values
 from ..conversations.fields import Fields
 from ..errors import InputError
 from ..files.records import unwrapped
+from ..files.sources import source_values
 from ..files.values import Place, fold, shown
 from ..store.cases import Case, rank
 

@@ -1,18 +1,15 @@
 """Replies in a table, a row each."""
 
-import os
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Sequence, Set
 from typing import Any
-
-import pandas as pd
 
 from ..conversations.fields import Fields
 from ..conversations.messages import read_content
 from ..endpoints.parsing import tool_calls
 from ..endpoints.reply import Reply
 from ..errors import InputError
-from ..files.tables import frame_records, read_rows
-from ..files.values import Place, fold, plain, shown, whole
+from ..files.sources import source_values
+from ..files.values import Place, fold, shown, whole
 from .outside import Outside, failure
 
 IDS = ("case", "conversationid", "item", "id")
@@ -22,7 +19,10 @@ TEXT = ("content", "reply", "response", "output", "completion")
 
 def table_replies(source: Any, ids: Set[str]) -> list[Outside]:
     """Read a file, a DataFrame, or a list of records or of plain texts. `ids` are the conversations'."""
-    rows = [Fields({"content": value} if isinstance(value, str) else value, place) for place, value in _values(source)]
+    rows = [
+        Fields({"content": value} if isinstance(value, str) else value, place)
+        for place, value in source_values(source, "replies")
+    ]
     columns = {name for row in rows for name in row.record}
     if not {fold(name) for name in columns} & {*TEXT, "toolcalls"}:
         raise InputError(f"Found no replies in the columns {shown(sorted(columns))}. Name their column 'content'.")
@@ -48,18 +48,6 @@ def read_calls(calls: list[Any], place: Place) -> list[dict[str, Any]]:
         )
     except (AttributeError, KeyError, TypeError):
         raise place.error(f"the tool calls are {shown(calls)}. Make them a list of OpenAI tool calls.") from None
-
-
-def _values(source: Any) -> Iterator[tuple[Place, Any]]:
-    if isinstance(source, str | os.PathLike):
-        yield from read_rows(source)
-    elif isinstance(source, pd.DataFrame):
-        yield from frame_records(source, "The DataFrame")
-    elif isinstance(source, list | tuple):
-        for number, value in enumerate(source, 1):
-            yield (place := Place("The list", "record", number)), plain(value, place)
-    else:
-        raise InputError(f"Cannot import replies from {shown(source)}. Pass a path, a DataFrame or a list.")
 
 
 def _id_column(rows: Sequence[Fields], columns: Sequence[str], ids: Set[str]) -> str | None:

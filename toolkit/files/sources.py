@@ -7,8 +7,8 @@ from typing import Any
 import pandas as pd
 
 from ..errors import InputError
-from ..files.tables import frame_records, read_rows
-from ..files.values import Place, plain, shown
+from .tables import frame_records, read_rows
+from .values import Place, plain, shown
 
 
 def source_values(source: Any, what: str) -> Iterator[tuple[Place, Any]]:
