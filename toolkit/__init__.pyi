@@ -16,7 +16,10 @@ from .errors import EndpointError, InputError, StoreError
 from .files.scores import load_scores
 from .importing.merging import merge_runs
 from .importing.replies import import_replies
+from .live.forecast import forecast
+from .live.starting import Live, start
 from .local.model import LocalModel
+from .reporting.document import report
 from .runs.opening import open_run
 from .runs.run import Run
 from .scorers.calls import ToolCallMatch
@@ -24,6 +27,10 @@ from .scorers.commands import CommandOverlap
 from .scorers.intents import IntentMatch
 from .scorers.measures import CacheHitShare, Latency, OutputLength
 from .scorers.text import Contains, ExactMatch, TokenF1
+from .studies.running import run_study
+from .widgets.explorer import Explorer, explore
+from .widgets.labeller import Labeller, label
+from .widgets.verdict import VerdictPanel, verdict_panel
 from .workloads.playing import play
 from .workloads.replaying import replay
 from .workloads.solving import solve
@@ -39,10 +46,13 @@ __all__ = [
     "Endpoint",
     "EndpointError",
     "ExactMatch",
+    "Explorer",
     "Grade",
     "InputError",
     "IntentMatch",
+    "Labeller",
     "Latency",
+    "Live",
     "LocalModel",
     "OutputLength",
     "Problem",
@@ -54,12 +64,16 @@ __all__ = [
     "TokenF1",
     "ToolCallMatch",
     "UnitTests",
+    "VerdictPanel",
     "clarification",
     "demo_conversations",
     "demo_problems",
+    "explore",
+    "forecast",
     "grade",
     "import_replies",
     "import_solutions",
+    "label",
     "load_conversations",
     "load_problems",
     "load_scenarios",
@@ -68,6 +82,10 @@ __all__ = [
     "open_run",
     "play",
     "replay",
+    "report",
+    "run_study",
     "solve",
+    "start",
     "testing",
+    "verdict_panel",
 ]

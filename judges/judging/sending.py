@@ -52,14 +52,16 @@ class Sender:
     def finish(self, strategy: Strategy, shown: bool) -> None:
         """Send what the store lacks. A round is all that can be asked for before more answers are in."""
         if missing := self._missing(strategy):
-            with Progress(len(missing), shown) as progress:
+            with Progress(dict.fromkeys(self._arms, 0), shown) as progress:
                 while missing:
+                    for unit, _, _ in missing:
+                        progress.expect(self._units[unit].condition, 1)
                     tasks: list[Task] = [
                         (endpoint_of(self._models[model]), partial(self._send, unit, slot, model, progress))
                         for unit, slot, model in missing
                     ]
                     wait_for(partial(run_tasks, tasks), progress.draw)
-                    progress.total += len(missing := self._missing(strategy))
+                    missing = self._missing(strategy)
 
     def _missing(self, strategy: Strategy) -> list[tuple[int, Slot, int]]:
         """Take what the store has, and return each rollout that is due, with the model to ask."""
@@ -121,12 +123,12 @@ class Sender:
                 async with self._in_flight.setdefault(key[-1], asyncio.Lock()):
                     reply = self._stored(key)
                     if reply is None or reply.status != "ok":
-                        progress.total += bool(sent)  # one request was counted for the rollout beforehand
+                        progress.expect(key[0], bool(sent))  # one request was counted for the rollout beforehand
                         reply, sent = await self._ask(client, key, body), sent + 1
-                        progress.count(reply.status, reply.error)
+                        progress.count(key[0], reply)
                 key, body = calls.send(reply)
         except StopIteration:
-            progress.total -= not sent
+            progress.expect(self._units[unit].condition, -(not sent))
             self._sent.add((unit, *slot[:2], model))
         if isinstance(rollout := self._settle(unit, slot), Rollout):
             self._done[unit].append(rollout)

@@ -29,6 +29,8 @@ class Reply:
     """Mean seconds per output token after the first, when streaming."""
     attempts: int = 0
     url: str | None = None
+    moved: bool = False
+    """Whether its conversation changed replica for it, and so met a cold cache."""
     model: str | None = None
     """The model as the server named it."""
     system_fingerprint: str | None = None

@@ -65,8 +65,10 @@ def execute(kind: type[R], work: Work, plan: Plan, store: str | os.PathLike[str]
         missing = [job for stage in stages for job in stage if len(job.done) < job.case.turns]
         for endpoint in {endpoint_of(job.condition) for job in missing if job.condition.policy is None}:
             api_key(endpoint)  # an unset key should stop the run now, not when its arm's turn comes
-        total = sum(job.case.turns - len(job.done) for job in missing)
-        with Progress(total, plan.progress, "episodes" if plan.episodes else "requests") as progress:
+        planned = dict.fromkeys((condition.name for condition in plan.conditions), 0)
+        for job in missing:
+            planned[job.condition.name] += job.case.turns - len(job.done)
+        with Progress(planned, plan.progress, "episodes" if plan.episodes else "requests") as progress:
             for look, stage in enumerate(stages):
                 if look:
                     if has_verdict(run, plan, looks[look - 1]):
@@ -91,7 +93,7 @@ def _send(jobs: list[Job], work: Work, plan: Plan, writer: Writer, progress: Pro
             continue
         watched = served if plan.cache_metrics else []
         before = [wait_for(partial(cache_counters, endpoint_of(arm))) for arm in watched]
-        wait_for(partial(run_jobs, batch, work.perform, writer, progress), progress.draw)
+        wait_for(partial(run_jobs, batch, work.perform, writer, progress, plan.cluster), progress.draw)
         for arm, start in zip(watched, before, strict=True):
             end = wait_for(partial(cache_counters, endpoint_of(arm)))
             if start is not None and end is not None and 0 <= end[0] - start[0] <= end[1] - start[1]:

@@ -54,7 +54,7 @@ class Channel:
     def save(self, turn: int, reply: Reply) -> Reply:
         """Give a turn its row."""
         self.writer.save(self.job.key, turn, reply)
-        self.progress.count(reply.status, reply.error)
+        self.progress.count(self.job.condition.name, reply)
         return reply
 
     def recall(self, turn: int) -> Reply:
@@ -65,7 +65,9 @@ class Channel:
 Perform = Callable[[Job, Channel], Awaitable[None]]
 
 
-async def run_jobs(jobs: Sequence[Job], perform: Perform, writer: Writer, progress: Progress) -> None:
+async def run_jobs(
+    jobs: Sequence[Job], perform: Perform, writer: Writer, progress: Progress, cluster: str | None = None
+) -> None:
     """Perform the jobs, starting them in order."""
 
     async def start(job: Job, client: Client) -> None:
@@ -80,4 +82,4 @@ async def run_jobs(jobs: Sequence[Job], perform: Perform, writer: Writer, progre
     async with anyio.create_task_group() as group:
         for _ in range(min(POLICY_JOBS, len(jobs) - len(served))):
             group.start_soon(start_policies)
-        await run_tasks([(endpoint_of(job.condition), partial(start, job)) for job in served])
+        await run_tasks([(endpoint_of(job.condition), partial(start, job)) for job in served], cluster)

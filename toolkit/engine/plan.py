@@ -56,6 +56,7 @@ class Plan:
     probe: bool = False
     cache_metrics: bool = False
     progress: bool = True
+    cluster: str | None = None
     episodes: bool = False
     """Whether conditions may have the settings that only `play` heeds."""
     repeats: dict[str, str] = field(default_factory=dict, init=False)

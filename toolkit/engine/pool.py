@@ -6,13 +6,14 @@ from contextlib import AsyncExitStack
 
 import anyio
 
+from ..cluster.sending import client_on
 from ..endpoints.client import Client
 from ..endpoints.endpoint import Endpoint
 
 Task = tuple[Endpoint, Callable[[Client], Awaitable[None]]]
 
 
-async def run_tasks(tasks: Sequence[Task]) -> None:
+async def run_tasks(tasks: Sequence[Task], cluster: str | None = None) -> None:
     """Start the tasks in order. Each server has one queue, so that the arms on it advance together."""
     queues: dict[tuple[str, ...], list[Task]] = defaultdict(list)
     for task in tasks:
@@ -27,7 +28,8 @@ async def run_tasks(tasks: Sequence[Task]) -> None:
 
     async with AsyncExitStack() as stack:
         for endpoint in {endpoint for endpoint, _ in tasks}:
-            lanes[endpoint] = await stack.enter_async_context(Client(endpoint)), anyio.Semaphore(endpoint.concurrency)
+            client = Client(endpoint) if cluster is None else client_on(cluster, endpoint)
+            lanes[endpoint] = await stack.enter_async_context(client), anyio.Semaphore(endpoint.concurrency)
         async with anyio.create_task_group() as group:
             for queue in queues.values():
                 shared = iter(queue)

@@ -4,9 +4,12 @@ import html
 import sys
 import time
 from collections import Counter
+from collections.abc import Mapping
 from typing import Any, Self
 
 from tqdm import tqdm
+
+from ..endpoints.reply import Reply
 
 REDRAW_SECONDS = 0.5  # more often floods a notebook's front end
 LOG_SECONDS = 30.0
@@ -18,19 +21,23 @@ class Progress:
     A notebook gets plain HTML, not a widget: saved widget state stops GitHub from showing a notebook.
     """
 
-    def __init__(self, total: int, shown: bool, noun: str = "requests") -> None:
-        self.total, self._noun = total, noun
-        self._shown = shown and total > 0
+    def __init__(self, planned: Mapping[str, int], shown: bool, noun: str = "requests") -> None:
+        self.total, self._noun = sum(planned.values()), noun
+        self._shown = shown
         self._statuses: Counter[str] = Counter()
         self._first_error = ""
         self._began = time.monotonic()
         self._drawn = self._began - REDRAW_SECONDS
         self._display: Any = None
 
-    def count(self, status: str, error: str | None) -> None:
+    def expect(self, condition: str, more: int) -> None:
+        """Change the number of requests that an arm has to make."""
+        self.total += more
+
+    def count(self, condition: str, reply: Reply) -> None:
         """Note one finished request."""
-        self._statuses[status] += 1
-        self._first_error = self._first_error or error or ""
+        self._statuses[reply.status] += 1
+        self._first_error = self._first_error or reply.error or ""
 
     def __enter__(self) -> Self:
         return self
@@ -43,7 +50,9 @@ class Progress:
         notebook = _in_notebook()
         live = notebook or sys.stderr.isatty()
         now = time.monotonic()
-        if not self._shown or (not last and now - self._drawn < (REDRAW_SECONDS if live else LOG_SECONDS)):
+        if not (self._shown and self.total) or (
+            not last and now - self._drawn < (REDRAW_SECONDS if live else LOG_SECONDS)
+        ):
             return
         self._drawn = now
         statuses = dict(self._statuses)

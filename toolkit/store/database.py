@@ -34,7 +34,7 @@ MIGRATIONS = (
         condition TEXT NOT NULL, case_id TEXT NOT NULL, sample INTEGER NOT NULL, turn INTEGER NOT NULL,
         launch INTEGER NOT NULL REFERENCES launches, status TEXT NOT NULL, error TEXT, finish_reason TEXT,
         prompt_tokens INTEGER, cached_tokens INTEGER, completion_tokens INTEGER,
-        started REAL, latency REAL, ttft REAL, tpot REAL, attempts INTEGER,
+        started REAL, latency REAL, ttft REAL, tpot REAL, attempts INTEGER, moved INTEGER,
         url TEXT, model TEXT, system_fingerprint TEXT, content TEXT, reasoning TEXT, tool_calls TEXT, logprobs TEXT,
         PRIMARY KEY (condition, case_id, sample, turn),
         FOREIGN KEY (condition, case_id, sample) REFERENCES jobs
@@ -57,6 +57,12 @@ MIGRATIONS = (
     );
     CREATE TABLE judgings (name TEXT PRIMARY KEY, record TEXT NOT NULL);
     CREATE TABLE rollouts (judging TEXT NOT NULL REFERENCES judgings, unit INTEGER NOT NULL, record TEXT NOT NULL);
+    CREATE TABLE labellings (name TEXT PRIMARY KEY, record TEXT NOT NULL);
+    CREATE TABLE labels (
+        labelling TEXT NOT NULL REFERENCES labellings, rater TEXT NOT NULL, condition TEXT NOT NULL,
+        case_id TEXT NOT NULL, sample INTEGER NOT NULL, turn INTEGER NOT NULL, at REAL NOT NULL, record TEXT NOT NULL,
+        PRIMARY KEY (labelling, rater, condition, case_id, sample, turn)
+    );
     """,
 )
 

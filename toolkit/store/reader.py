@@ -18,12 +18,13 @@ KEY = ["condition", "case", "turn", "sample"]
 REPLY_COLUMNS = [
     *("status", "error", "content", "reasoning", "tool_calls", "finish_reason"),
     *("prompt_tokens", "cached_tokens", "completion_tokens", "started", "latency", "ttft", "tpot"),
-    *("attempts", "url", "model", "system_fingerprint", "logprobs"),
+    *("attempts", "url", "moved", "model", "system_fingerprint", "logprobs"),
 ]
 UNFINISHED = ("pending", "cancelled")
 _TYPES = dict.fromkeys(["prompt_tokens", "cached_tokens", "completion_tokens", "attempts"], "Int64")
 _TYPES |= dict.fromkeys(["started", "latency", "ttft", "tpot"], "float64")
 _TYPES |= dict.fromkeys(["turn", "sample", "launch"], "int64")
+_TYPES |= {"moved": "boolean"}
 _TYPES |= dict.fromkeys(["condition", "item", "case", "status"], "str")
 
 # One row for every turn that was planned. A turn with no reply takes its status from the launch that planned it.

@@ -41,6 +41,7 @@ def play(
     hypotheses: Sequence["Hypothesis"] = (),
     probe: bool = False,
     cache_metrics: bool = False,
+    cluster: str | None = None,
     progress: bool = True,
 ) -> PlayRun:
     """Play each scenario under each condition, and return the run. `run.score()` gives the final rewards.
@@ -57,7 +58,7 @@ def play(
         timeout: Seconds that an episode may take, not counting its wait for a free connection.
     """
     shared = (noise_floor, order, between, margin, early_stop, hypotheses, probe, cache_metrics, progress)
-    plan = Plan(conditions, samples, *shared, episodes=True)
+    plan = Plan(conditions, samples, *shared, cluster=cluster, episodes=True)
     for condition in plan.conditions:
         if condition.history == "recorded" or condition.prompting == "raw":
             raise InputError(f"An episode is a live chat. Drop history= and prompting= from {condition.name!r}.")

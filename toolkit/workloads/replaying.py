@@ -39,6 +39,7 @@ def replay(
     hypotheses: Sequence["Hypothesis"] = (),
     probe: bool = False,
     cache_metrics: bool = False,
+    cluster: str | None = None,
     progress: bool = True,
 ) -> ReplayRun:
     """Send every turn of the conversations under each condition, and return the run: all that the store then holds.
@@ -61,6 +62,7 @@ def replay(
         hypotheses: Claims to enter in the store's ledger before anything is sent.
         probe: Also run `endpoint.probe()`, so that the checks can tell whether tools and reasoning reach the model.
         cache_metrics: Read vLLM's or SGLang's `/metrics` around each arm, for servers that report no cached tokens.
+        cluster: The address of a running Ray cluster, or "auto", whose workers then send the requests.
         progress: Show a progress bar.
     """
     plan = Plan(
@@ -74,6 +76,7 @@ def replay(
         hypotheses=hypotheses,
         probe=probe,
         cache_metrics=cache_metrics,
+        cluster=cluster,
         progress=progress,
     )
     delays = number("delays", delays, least=0)

@@ -35,6 +35,7 @@ def solve(
     hypotheses: Sequence["Hypothesis"] = (),
     probe: bool = False,
     cache_metrics: bool = False,
+    cluster: str | None = None,
     progress: bool = True,
 ) -> SolveRun:
     """Ask for `samples` solutions to each problem under each condition, and return the run. `run.score()` grades them.
@@ -44,7 +45,7 @@ def solve(
     template. The other arguments are those of `replay`.
     """
     shared = (noise_floor, order, between, margin, early_stop, hypotheses)
-    plan = Plan(conditions, samples, *shared, cache_metrics=cache_metrics, progress=progress)
+    plan = Plan(conditions, samples, *shared, cache_metrics=cache_metrics, cluster=cluster, progress=progress)
     for condition in plan.conditions:
         _refuse_impossible(condition)
     unprobed = {each.name for each in plan.conditions if probe and each.prompting == "raw"}

@@ -1,0 +1,1 @@
+"""Study files: a whole run, with its scoring, written down."""

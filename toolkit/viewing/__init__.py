@@ -1,0 +1,1 @@
+"""Replies, and the differences between them, as HTML that needs no widget."""

@@ -1,0 +1,1 @@
+"""The JupyterLab workbench. Only this package imports ipywidgets."""
