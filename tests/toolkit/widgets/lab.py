@@ -1,0 +1,121 @@
+"""Real JupyterLab in real Chromium, on loopback, with folders of their own."""
+
+import json
+import os
+import secrets
+import shutil
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import nbformat
+from playwright.sync_api import expect, sync_playwright
+
+SECONDS = 120
+CHROMIUM_FLAGS = [
+    *("--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
+    *("--disable-background-networking", "--disable-component-update"),
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
+_LAB_FLAGS = [
+    *("--no-browser", "--allow-root", "--ip=127.0.0.1", "--port=0", "--LabApp.expose_app_in_browser=True"),
+    *("--LabApp.news_url=None", "--LabApp.extension_manager=readonly"),
+    "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
+]
+_SETTINGS = {
+    "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
+    "notebook-extension/tracker": {"windowingMode": "none"},  # so that cells out of sight are in the page too
+}
+
+
+def find_chromium():
+    return shutil.which("chromium") or shutil.which("chromium-browser")
+
+
+@contextmanager
+def browser_page(width=1280, height=1400):
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=find_chromium(), args=CHROMIUM_FLAGS)
+        try:
+            page = browser.new_page(viewport={"width": width, "height": height})
+            page.set_default_timeout(SECONDS * 1000)
+            expect.set_options(timeout=SECONDS * 1000)
+            yield page
+        finally:
+            browser.close()
+
+
+class Notebook:
+    """An open notebook. `page` is Playwright's."""
+
+    def __init__(self, page):
+        self.page = page
+
+    def command(self, name, **arguments):
+        self.page.evaluate("([name, args]) => { jupyterapp.commands.execute(name, args) }", [name, arguments])
+
+    def output(self, cell):
+        return self.page.locator(".jp-Notebook .jp-CodeCell").nth(cell).locator(".jp-Cell-outputArea")
+
+    def run(self, cell, wait=True):
+        """Run a cell and return its output area. If it waits, an exception in the cell fails the caller."""
+        self.page.evaluate("cell => { jupyterapp.shell.currentWidget.content.activeCellIndex = cell }", cell)
+        self.page.evaluate("() => { window.running = jupyterapp.commands.execute('notebook:run-cell') }")
+        if wait:
+            self.page.evaluate("() => window.running")
+            saved = "cell => jupyterapp.shell.currentWidget.content.model.cells.get(cell).outputs.toJSON()"
+            errors = [each for each in self.page.evaluate(saved, cell) if each["output_type"] == "error"]
+            assert not errors, "\n".join(errors[0]["traceback"])
+        return self.output(cell)
+
+    def theme(self, name):
+        """Change to the "Light" or the "Dark" theme."""
+        self.command("apputils:change-theme", theme=f"JupyterLab {name}")
+        expect(self.page.locator("body")).to_have_attribute("data-jp-theme-name", f"JupyterLab {name}")
+        expect(self.page.locator("#jupyterlab-splash")).to_have_count(0)
+
+
+@contextmanager
+def open_notebook(folder, cells, **size):
+    """Start JupyterLab in a folder, and open a new notebook of these code cells."""
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell) for cell in cells])
+    notebook.metadata.kernelspec = {"name": "python3", "display_name": "Python 3", "language": "python"}
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    nbformat.write(notebook, Path(folder) / "study.ipynb")
+    with _server(Path(folder).resolve()) as (url, token), browser_page(**size) as page:
+        page.goto(f"{url}lab/tree/study.ipynb?reset&token={token}")
+        page.wait_for_function(
+            "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status === 'idle'"
+        )
+        page.evaluate("jupyterapp.shell.collapseLeft()")
+        expect(page.locator("#jupyterlab-splash")).to_have_count(0)
+        yield Notebook(page)
+
+
+@contextmanager
+def _server(folder):
+    home, token = folder / f".jupyter-{secrets.token_hex(4)}", secrets.token_hex()
+    for name, values in _SETTINGS.items():
+        path = home / "config/lab/user-settings/@jupyterlab" / f"{name}.jupyterlab-settings"
+        path.parent.mkdir(parents=True)
+        path.write_text(json.dumps(values))
+    environment = os.environ | {
+        f"JUPYTER_{kind.upper()}_DIR": str(home / kind) for kind in ("config", "data", "runtime")
+    }
+    environment |= {"IPYTHONDIR": str(home / "ipython"), "JUPYTER_TOKEN": token}
+    environment.pop("MPLBACKEND", None)
+    with (home / "log").open("w") as log:
+        command = [sys.executable, "-m", "jupyterlab", *_LAB_FLAGS]
+        server = subprocess.Popen(command, cwd=folder, env=environment, stdout=log, stderr=log)
+    try:
+        deadline = time.monotonic() + SECONDS
+        while not list(home.glob("runtime/jpserver-*-open.html")):
+            assert server.poll() is None, (home / "log").read_text()
+            assert time.monotonic() < deadline, (home / "log").read_text()
+            time.sleep(0.1)
+        yield json.loads(next(home.glob("runtime/jpserver-*.json")).read_text())["url"], token
+    finally:
+        server.terminate()
+        server.wait(SECONDS)
