@@ -13,13 +13,14 @@ from .comparing.paired import compare
 from .comparing.wording import UNPLANNED, amount, span
 from .errors import InputError
 from .inference.intervals import Interval
+from .showing import Shown
 
 Outcome = Literal["supported", "falsified", "undecided"]
 PREDICTIONS = ("rises_by", "falls_by", "within", "explains")
 
 
 @dataclass(frozen=True)
-class Hypothesis:
+class Hypothesis(Shown):
     """A claim, and one prediction about candidate minus baseline, in the score's units.
 
     Args:

@@ -14,6 +14,7 @@ from .engine.plan import EarlyStop
 from .episodes.scenarios import Scenario, load_scenarios
 from .errors import EndpointError, InputError, StoreError
 from .files.scores import load_scores
+from .files.spreadsheets import save_csv
 from .importing.merging import merge_runs
 from .importing.replies import import_replies
 from .live.forecast import forecast
@@ -84,6 +85,7 @@ __all__ = [
     "replay",
     "report",
     "run_study",
+    "save_csv",
     "solve",
     "start",
     "testing",

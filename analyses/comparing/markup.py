@@ -1,13 +1,18 @@
 """Numbers, cards and tables as text, HTML, Markdown and LaTeX. A user's text stays text in each."""
 
+from __future__ import annotations
+
 import html
 import math
 import re
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
-import pandas as pd
+if TYPE_CHECKING:
+    import pandas as pd
 
 Details = Sequence[tuple[str, str]]
+_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
@@ -58,14 +63,19 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
+def printable(text: object) -> str:
+    """Replace what would drive a terminal, reorder the text around it, or could not be saved as UTF-8."""
+    return _UNPRINTABLE.sub("\ufffd", str(text).replace("\r\n", "\n"))
+
+
 def one_line(text: object) -> str:
     """Drop line breaks and control characters, which would break a row or drive a terminal."""
-    return " ".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", str(text)).split())
+    return printable(" ".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", str(text)).split()))
 
 
 def escape_html(text: str) -> str:
-    # Notebooks typeset whatever lies between two dollar signs within one element.
-    return html.escape(one_line(text)).replace("$", "<span>$</span>")
+    # Notebooks typeset whatever lies between $ and $, or \( and \), within one element.
+    return re.sub(r"[$\\]", r"<span>\g<0></span>", html.escape(one_line(text)))
 
 
 def escape_markdown(text: str) -> str:

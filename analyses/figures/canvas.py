@@ -6,6 +6,7 @@ import matplotlib as mpl
 import seaborn as sns
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.font_manager import FontProperties, findfont, get_font
 
 from ..comparing.markup import one_line
 from ..errors import InputError
@@ -29,9 +30,17 @@ def axes(ax: Axes | None, width: float = COLUMN_WIDTH, height: float = 2.4) -> A
     return ax
 
 
+def drawable(text: object) -> str:
+    """Return text on one line. What the fonts lack, such as an emoji, becomes its code point: boxes all look alike."""
+    fonts = [get_font(findfont(FontProperties(family=[family]))) for family in mpl.rcParams["font.family"]]
+    line = one_line(text)
+    lacking = (code for code in map(ord, set(line)) if not any(font.get_char_index(code) for font in fonts))
+    return line.translate({code: f"[U+{code:04X}]" for code in lacking})
+
+
 def plain(text: object, limit: int = 40) -> str:
     """Return a user's text as one short line that matplotlib will not read as mathematics."""
-    line = one_line(text)
+    line = drawable(text)
     return (line if len(line) <= limit else line[: limit - 1] + "…").replace("$", r"\$")
 
 

@@ -11,8 +11,8 @@ from matplotlib.patches import Patch
 
 from ..comparing.comparison import Comparison
 from ..comparing.comparisons import MARKS
-from ..comparing.markup import one_line, percent
-from .canvas import BLUE, FONT_SIZE, GREEN, plain
+from ..comparing.markup import percent
+from .canvas import BLUE, FONT_SIZE, GREEN, drawable, plain
 
 INK = "#333333"
 SMALL = FONT_SIZE - 1
@@ -71,7 +71,7 @@ def score_label(result: Comparison) -> str:
 
 def wrapped(text: object, width: int, lines: int = 1) -> str:
     """Return a user's text on a few short lines. What is cut is the middle, since names tend to differ at the end."""
-    whole = one_line(text)
+    whole = drawable(text)
     keep = min(len(whole), width * lines)
     while True:
         short = whole if keep == len(whole) else f"{whole[: keep // 3]}…{whole[len(whole) - keep + keep // 3 :]}"

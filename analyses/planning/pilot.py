@@ -12,7 +12,7 @@ import pandas as pd
 
 from ..arguments import Bounds, error_rate, number, score_range, whole
 from ..comparing.comparison import Comparison
-from ..comparing.markup import percent
+from ..comparing.markup import Details, card_html, card_text, percent
 from ..errors import InputError
 from .sizes import MOST_ITEMS, detection_power, to_detect, to_equate
 
@@ -78,11 +78,17 @@ class Power:
         return draw_power(self.curve(effects), self.power, self.pilot_items, ax)
 
     def __repr__(self) -> str:
+        return card_text(*self._card(), self.warnings)
+
+    def _repr_html_(self) -> str:
+        return card_html(*self._card(), self.warnings)
+
+    def _card(self) -> tuple[str, Details]:
         items = self.pilot_items or 100
         effect = self.detectable_effect(items)
         shown = "are too few to detect any difference" if effect is None else f"can detect a difference of {effect:.2g}"
-        lines = [f"{items:,} items {shown} with {percent(self.power)} power (spread {self.spread:.2g})."]
-        return "\n".join(lines + [f"Warning: {warning}" for warning in self.warnings])
+        details = [("Spread", f"{self.spread:.2g}"), ("Confidence", percent(self.confidence))]
+        return f"{items:,} items {shown} with {percent(self.power)} power.", details
 
     @property
     def _alpha(self) -> float:

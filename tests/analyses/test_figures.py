@@ -57,6 +57,18 @@ def test_two_long_names_do_not_collide(table):
     assert left.x1 < right.x0
 
 
+@pytest.mark.parametrize("kind", FIGURES)
+def test_emoji_and_a_megabyte_are_drawn_without_a_missing_glyph(graded, kind):
+    figure = FIGURES[kind](graded.replace({"b": AWKWARD}).assign(metric="🙂 $" * 250_000), None).figure
+    figure.draw_without_rendering()  # a missing glyph warns, and a warning fails the test
+    assert all(len(text.get_text()) < 200 for text in figure.findobj(mpl.text.Text))
+
+
+def test_names_that_differ_in_an_emoji_can_be_told_apart(table):
+    ax = compare(table(**dict.fromkeys(["go 🚀", "go 🐢"], (0.1, 0.5, 1))), "go 🚀", "go 🐢").plot()
+    assert [label.get_text().split()[1] for label in ax.get_xticklabels()] == ["[U+1F680]", "[U+1F422]"]
+
+
 def test_figures_explain_their_marks(flipped):
     def key(ax):
         return [text.get_text() for text in ax.figure.legends[0].get_texts()]

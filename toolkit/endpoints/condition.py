@@ -2,10 +2,11 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, asdict, dataclass, field, fields, replace
 from typing import Any, Self
 
+from ...analyses.showing import Shown
 from ..arguments import choice, number, whole
 from ..errors import InputError
 from .dialects import Dialect, dialect
@@ -25,7 +26,7 @@ _RESERVED = {
 
 
 @dataclass(frozen=True, repr=False)
-class Condition:
+class Condition(Shown):
     """An endpoint and the settings of its requests. What is left unset is not sent, so the server's default applies.
 
     Args:
@@ -148,6 +149,12 @@ class Condition:
         values = {each.name: getattr(self, each.name) for each in fields(self) if each.kw_only}
         values |= {name: policy_identity(values[name]) for name in ("policy", "fallback") if values[name] is not None}
         return {name: value for name, value in values.items() if value is not None and value is not False}
+
+    def _rows(self) -> Iterable[tuple[str, object]]:
+        served = {"model": at.model, "url": at.url} if isinstance(at := self.endpoint, Endpoint) else {}
+        players = {name: policy_name(each) for name in ("policy", "fallback") if (each := getattr(self, name))}
+        extra = {"extra": ", ".join(self.extra or ())}  # its values may be secret
+        return ({"name": self.name} | served | self._settings() | players | extra).items()
 
     def __repr__(self) -> str:
         if not isinstance(self.endpoint, Endpoint):

@@ -7,13 +7,14 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 from ...analyses.comparing.markup import card_html, card_text
+from ...analyses.showing import Shown
 from .scenarios import Scenario
 
 SHOWN = 400  # characters of each part of a displayed trace
 
 
 @dataclass(frozen=True)
-class Step:
+class Step(Shown):
     """One turn of the player, and what came of it. With no `tool`, no call could be read from the reply."""
 
     tool: str | None = None

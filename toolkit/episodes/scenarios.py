@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, asdict, dataclass, field
 from typing import Any
 
+from ...analyses.showing import Shown
 from ..arguments import whole
 from ..conversations.fields import Fields
 from ..errors import InputError
@@ -19,7 +20,7 @@ LARGEST_SEED = 2**63 - 1
 
 
 @dataclass(frozen=True)
-class Scenario:
+class Scenario(Shown):
     """The start of an episode.
 
     Args:

@@ -6,12 +6,13 @@ from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
+from ...analyses.showing import Shown
 from ..conversations.conversation import Reference
 from ..endpoints.reply import Reply
 
 
 @dataclass(frozen=True)
-class ToolCallMatch:
+class ToolCallMatch(Shown):
     """1 if the reply makes the reference's calls and no others, else 0. A reference with no call is unscorable.
 
     The order of parallel calls and of keys doesn't matter. With `arguments=False`, only the names count.

@@ -5,6 +5,7 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Literal
 
+from ...analyses.showing import Shown
 from ..conversations.conversation import Reference
 from ..endpoints.reply import Reply
 from ..errors import InputError
@@ -36,7 +37,7 @@ _QUOTE_BODY = {"'": re.compile(r"[^']*+"), "`": re.compile(r"[^`]*+"), '"': re.c
 
 
 @dataclass(frozen=True)
-class CommandOverlap:
+class CommandOverlap(Shown):
     """Multiset intersection over union of the programs in two turns' `bash` calls, from 0 to 1.
 
     `rules="mlcommons"` gives MLCommons' figures. `rules="parsed"` reads the commands with a shell grammar.

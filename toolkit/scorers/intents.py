@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from typing import ClassVar
 
+from ...analyses.showing import Shown
 from ..conversations.conversation import Reference
 from ..endpoints.reply import Reply
 
@@ -13,7 +14,7 @@ _BARE = re.compile(r"\b" + _CODE)
 
 
 @dataclass(frozen=True)
-class IntentMatch:
+class IntentMatch(Shown):
     """1 if the reply's intent code is among the turn's `intent_codes`, else 0. A turn with none is unscorable.
 
     The code is the first `intent: I123` in any case, or else the last bare upper-case code. Each is looked for in

@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
+from ...analyses.showing import Shown
 from ..endpoints.reply import Reply
 from ..errors import InputError
 
 
 @dataclass(frozen=True)
-class Latency:
+class Latency(Shown):
     """Seconds for the whole request, to the first token (`"ttft"`) or per later token (`"tpot"`).
 
     The last two need a condition with `stream=True`.
@@ -33,7 +34,7 @@ class Latency:
 
 
 @dataclass(frozen=True)
-class OutputLength:
+class OutputLength(Shown):
     """Output tokens as the server counted them, reasoning included. It is a cost: fewer is better."""
 
     metric: ClassVar[str] = "output_tokens"
@@ -45,7 +46,7 @@ class OutputLength:
 
 
 @dataclass(frozen=True)
-class CacheHitShare:
+class CacheHitShare(Shown):
     """The share of the prompt's tokens that the server read from its cache, from 0 to 1."""
 
     metric: ClassVar[str] = "cache_hit_share"

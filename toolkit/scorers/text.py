@@ -8,6 +8,7 @@ from functools import cache
 from itertools import groupby
 from typing import ClassVar
 
+from ...analyses.showing import Shown
 from ..conversations.conversation import Reference
 from ..endpoints.reply import Reply
 
@@ -22,7 +23,7 @@ _TO_ASCII = {code + 0xFEE0: code for code in range(0x21, 0x7F) if chr(code) != "
 
 
 @dataclass(frozen=True)
-class ExactMatch:
+class ExactMatch(Shown):
     """1 if the reply is the reference's text, apart from white space at its ends, else 0."""
 
     metric: ClassVar[str] = "exact_match"
@@ -33,7 +34,7 @@ class ExactMatch:
 
 
 @dataclass(frozen=True)
-class Contains:
+class Contains(Shown):
     """1 if the reference's words occur in the reply, whole and in a row, else 0. Case and punctuation are ignored.
 
     A number is one word with its sign and decimals: "7" is not in "17", "7.5" or "-7".
@@ -47,7 +48,7 @@ class Contains:
 
 
 @dataclass(frozen=True)
-class TokenF1:
+class TokenF1(Shown):
     """The harmonic mean of precision and recall over words, from 0 to 1. Case and punctuation are ignored."""
 
     metric: ClassVar[str] = "token_f1"
