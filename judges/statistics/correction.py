@@ -17,7 +17,7 @@ from ...analyses.inference.finding import Finding, Verdict
 from ...analyses.inference.intervals import Interval, critical_t, guarded_interval
 from ...analyses.scores.annotations import select
 from ...analyses.scores.table import Floats, checked, names, outcomes
-from .labels import KEYS, checked_table, shared_keys
+from .labels import KEYS, checked_table, shared_keys, skip_warnings
 
 LEAST_ITEMS = 5
 LEAST_TO_TUNE = 20
@@ -125,7 +125,7 @@ def _corrected(
     if len(truth) < LEAST_ITEMS:
         raise InputError(
             f"{counted(len(truth), 'item')} with labels under {listing(arms)} is too few to correct with. "
-            f"Label at least {LEAST_ITEMS}, and better 50: judgements.to_label(50) picks them."
+            f"Label at least {LEAST_ITEMS}, and better 50: toolkit.label(run, judge, items=50) shows them."
         )
     seen = table[["score", "truth"]].stack().dropna().to_numpy(dtype=float)
     lowest, highest = scale.bounds or (seen.min(), seen.min() + observed_reach(seen))
@@ -200,12 +200,15 @@ def _matched(rows: pd.DataFrame, labels: pd.DataFrame, bounds: Bounds | None) ->
         raise InputError("The judge gave no score under these conditions. Check the column 'status'.")
     # Any stand-in keeps the estimate unbiased, since the labels correct it like any other error of the judge.
     table = table[table["judged"] | failed].fillna({"score": np.nanmean(score)})
+    if isinstance(labels, pd.DataFrame) and "label" in labels and "score" not in labels:
+        raise InputError("The labels need one column 'score', on the judge's scale. run.labels(metric=...) adds it.")
     labels = checked_table(labels, "labels", "item", "score")
-    labels = labels.assign(truth=_truths(labels)).dropna(subset="truth")
-    if bounds and not labels["truth"].between(*bounds).all():
-        raise InputError(f"Some labels lie outside {bounds[0]:g} to {bounds[1]:g}. Put them on the judge's scale.")
+    labels = labels.assign(truth=_truths(labels))
     if "condition" in labels:
         labels = labels[labels["condition"].isin(table["condition"])]
+    notes, labels = skip_warnings(labels), labels.dropna(subset="truth")
+    if bounds and not labels["truth"].between(*bounds).all():
+        raise InputError(f"Some labels lie outside {bounds[0]:g} to {bounds[1]:g}. Put them on the judge's scale.")
     keys = shared_keys(table, labels)
     truth = labels.groupby(keys)["truth"].mean().reset_index()
     counts = {
@@ -213,7 +216,8 @@ def _matched(rows: pd.DataFrame, labels: pd.DataFrame, bounds: Bounds | None) ->
         "Replies that are missing, and left out": lost,
         "Labels that match no judged reply": len(truth) - len(truth.merge(table[keys].drop_duplicates())),
     }
-    return table.merge(truth, on=keys, how="left"), [f"{what}: {count:,}." for what, count in counts.items() if count]
+    notes += [f"{what}: {count:,}." for what, count in counts.items() if count]
+    return table.merge(truth, on=keys, how="left"), notes
 
 
 def _truths(labels: pd.DataFrame) -> Floats:

@@ -45,6 +45,15 @@ def consensus(labels: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
     return agreed.rename("label").reset_index()
 
 
+def skip_warnings(labels: pd.DataFrame) -> list[str]:
+    """Warn of replies that a rater passed over and nobody labelled, since the hard ones are what gets skipped."""
+    if "status" not in labels:
+        return []
+    replies = [labels[name] for name in KEYS if name in labels]
+    skipped = int(labels["status"].isin(["skipped"]).groupby(replies).all().sum())
+    return [f"Replies that were skipped, so that the labels may be no random sample: {skipped:,}."] * bool(skipped)
+
+
 def as_ratings(tables: Sequence[pd.DataFrame]) -> pd.DataFrame:
     """Return tables of labels as one for `analyses.agreement`, on the replies of the first."""
     first, *others = (checked_table(table, "labels", "item", "label") for table in tables)

@@ -10,7 +10,7 @@ from ... import analyses
 from ...analyses.arguments import choice, listing
 from ...analyses.comparing.markup import Details, card_html, card_text, counted, percent
 from ...analyses.errors import InputError
-from .labels import as_ratings, checked_table, consensus, shared_keys
+from .labels import as_ratings, checked_table, consensus, shared_keys, skip_warnings
 from .voting import TIE
 
 if TYPE_CHECKING:
@@ -116,7 +116,7 @@ def validate(
     if rows.dropna(subset="label")["item"].nunique() < 2:
         raise InputError(f"Fewer than 2 items have both a verdict and a label. Check that {listing(keys)} match.")
     said, true = set(rows["label"].dropna()), set(rows["truth"])
-    warnings = [f"{what}: {count:,}." for what, count in notes.items() if count]
+    warnings = [f"{what}: {count:,}." for what, count in notes.items() if count] + skip_warnings(labels)
     if not said & true:
         warnings.append(f"The judge says {listing(said)} and the labels say {listing(true)}. Are they spelled alike?")
     rows = rows.assign(right=rows["label"] == rows["truth"]).reset_index(drop=True)

@@ -16,6 +16,7 @@ from ..errors import InputError, StoreError
 from ..scorers.scorer import AnyScorer, RunScorer
 from ..store import results
 from ..store.database import edited
+from ..store.labels import read_labels
 from ..store.reader import KEY, Arm, Snapshot, read_contents, read_snapshot
 from . import display
 from .performance import performance, sharing_caveats
@@ -78,6 +79,14 @@ class Run:
             raise InputError(f"{self.path} holds no scores yet. Call open_run(store).score(scorer) first.")
         self._note_look()
         return self._table(read_snapshot(self.path), scored, traits)
+
+    def labels(self, name: str | None = None, *, metric: str | None = None) -> pd.DataFrame:
+        """Return what was saved in `toolkit.label`: `condition, item, case, turn, sample, rater, label, score, status`.
+
+        `name` picks one of several labellings. Choices that make several metrics have a `score` only for a `metric`.
+        A pair stands under its candidate: its `label` is the arm that won, and its `score` is the candidate's.
+        """
+        return read_labels(self.path, name, metric)
 
     def checks(self) -> pd.DataFrame:
         """Return the evidence that each condition took effect: `check, condition, outcome, detail`.

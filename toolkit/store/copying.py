@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from .database import opened
+from .labels import copy_labels
 from .reader import Contents
 from .writer import Writer
 
 
 def copy_arms(path: Path, contents: Contents, names: Mapping[str, str], writer: Writer) -> None:
-    """Copy a store's launches, arms, replies, judges' calls and looks. `names` gives each arm's new name."""
+    """Copy a store's launches, arms, replies, judges' calls, labels and looks. `names` gives each arm's new name."""
     target = writer.connection
     (offset,) = target.execute("SELECT coalesce(max(id), 0) FROM launches").fetchone()
     for key, value in contents.meta.items():
@@ -31,6 +32,7 @@ def copy_arms(path: Path, contents: Contents, names: Mapping[str, str], writer: 
                     if "launch" in cells:
                         cells["launch"] += offset
                     target.execute(f"INSERT INTO {table} VALUES ({', '.join('?' * len(cells))})", list(cells.values()))
+        copy_labels(source, target, names)
         target.executemany(
             "INSERT OR IGNORE INTO looks VALUES (?, ?)", map(tuple, source.execute("SELECT * FROM looks"))
         )

@@ -1,0 +1,288 @@
+import html
+import json
+import re
+from collections import Counter
+
+import ipywidgets
+import numpy as np
+import pytest
+
+from diptych import analyses, judges, toolkit
+from diptych.judges.judging.units import Unit
+from diptych.toolkit.testing import ScriptedServer
+from diptych.toolkit.widgets.sampling import queue_of
+
+RUBRIC = judges.Rubric("Is the reply good?", name="good")
+
+
+def parts(widget):
+    yield widget
+    for child in getattr(widget, "children", ()):
+        yield from parts(child)
+
+
+def button(labeller, name):
+    return next(each for each in parts(labeller.widget) if getattr(each, "description", None) == name)
+
+
+def click(labeller, *names):
+    for name in names:
+        button(labeller, name).click()
+
+
+def text(labeller):
+    return " ".join(each.value for each in parts(labeller.widget) if isinstance(each, ipywidgets.HTML))
+
+
+def messages(labeller):
+    """The texts on show, after the question."""
+    return [html.unescape(each) for each in re.findall(r"<code[^>]*>(.*?)</code>", text(labeller), re.S)][1:]
+
+
+def reply(request):
+    """The model `old` is good on every other turn. `new` is always bad, but polite about it."""
+    case, turn = request["messages"][-1]["content"].split()[-2:]
+    good = (int(case[1:]) + int(turn)) % 2
+    return f"{'polite' if request['model'].endswith('new') else 'good' if good else 'bad'} {case} {turn}"
+
+
+@pytest.fixture
+def replayed(chats, store):
+    def make(count=6, turns=1, script=reply, path=store, **settings):
+        with ScriptedServer(script) as server:
+            arms = [toolkit.Condition(f"arm-{n}", server.endpoint(f"model-{n}"), **settings) for n in ("old", "new")]
+            return toolkit.replay(chats(count, turns), arms, store=path, progress=False)
+
+    return make
+
+
+@pytest.fixture
+def lenient():
+    """A judge that is taken in by politeness."""
+
+    def script(request):
+        fine = re.search(r"\n(good|polite) c", request["messages"][0]["content"])
+        return json.dumps({"reason": "-", "label": "yes" if fine else "no"})
+
+    with ScriptedServer(script) as server:
+        yield server
+
+
+def answer(labeller, count):
+    for _ in range(count):
+        click(labeller, "yes" if any(each.startswith("good") for each in messages(labeller)) else "no")
+
+
+def test_labels_stopped_anywhere_correct_a_biased_judge(replayed, lenient):
+    run, judge = replayed(40, 2), judges.Judge(RUBRIC, lenient.endpoint(), strategy="single", progress=False)
+    scores = run.score(judge)
+    assert analyses.compare(scores, "arm-old", "arm-new").difference == 0.5
+    answer(toolkit.label(run, judge), 61)  # which ends between the two arms of a turn
+    labels = run.labels()
+    corrected = judges.corrected_difference(scores, labels, "arm-old", "arm-new")
+    assert (corrected.labelled, corrected.verdict) == (30, "different")
+    assert corrected.value == -0.5
+    mean = judges.corrected_mean(scores, labels, "arm-new")
+    assert (mean.judge_only, mean.value) == (1, 0)
+    rows = judges.validate(judge.evaluate(run).labels(), labels).rows
+    assert rows.groupby("condition")["right"].mean().to_dict() == {"arm-new": 0, "arm-old": 1}
+    answer(toolkit.label(run, judge, rater="second"), 20)
+    assert run.labels()["rater"].value_counts().to_dict() == {"me": 61, "second": 20}
+    assert analyses.agreement(run.labels()).alpha == 1
+
+
+@pytest.mark.parametrize("stop", [1, 8, 24])
+def test_the_sample_is_unbiased_wherever_labelling_stops(stop):
+    """Items differ in length, the judge's error grows with the turn and the sample, and some replies failed."""
+    error = lambda unit: (unit.condition == "b") * (unit.turn + unit.sample + int(unit.item)) / 16  # noqa: E731
+    units = [
+        Unit(arm, str(i), str(i), turn, sample, [said], status="timeout" if (arm, turn) == ("a", 2) else "ok")
+        for arm in "ab"
+        for said in [{"content": arm, "tool_calls": [], "reasoning_content": None}]
+        for i in range(8)
+        for turn in range(1, 2 + i)
+        for sample in range(2)
+    ]
+
+    def difference(units):
+        turns, items = {}, {}
+        for unit in units:
+            turns.setdefault((unit.item, unit.turn), {}).setdefault(unit.condition, []).append(error(unit))
+        for (item, _), arms in turns.items():
+            if len(arms) == 2:
+                items.setdefault(item, []).append(np.mean(arms["b"]) - np.mean(arms["a"]))
+        return np.mean([np.mean(each) for each in items.values()])
+
+    queues = (queue_of(units, seed, "me", None).screens[: stop + 1] for seed in range(200))
+    found = [difference(screen.units[0] for screen in screens) for screens in queues]
+    truth = difference(unit for unit in units if unit.status == "ok")
+    assert np.mean(found) == pytest.approx(truth, abs=3.5 * np.std(found) / np.sqrt(len(found)))
+
+
+def test_nothing_that_reaches_the_browser_tells_the_arm(replayed):
+    run = replayed(20, salt="suffix")
+    run.score(toolkit.Contains())
+    for labeller, choice in ((toolkit.label(run), "yes"), (toolkit.label(run, pair=("arm-old", "arm-new")), "A")):
+        states = []
+        for _ in range(8):
+            states += [each.get_state() for each in parts(labeller.widget)] + [labeller._repr_mimebundle_()]
+            assert messages(labeller)[0] == "You answer questions about numbers. " * 8
+            assert re.fullmatch(r"question c\d+ 1", messages(labeller)[1])
+            click(labeller, choice)
+        assert not re.search("arm-|model-|salt|contains|run.db", str(states))
+    firsts = run.labels("Is the reply good?")["condition"][::2]
+    assert set(firsts) == set(labeller.labels()["shown_first"]) == {"arm-old", "arm-new"}
+
+
+def test_a_pair_is_saved_as_the_arm_that_won_and_feeds_the_win_rate(replayed):
+    run = replayed(12)
+    with ScriptedServer(lambda request: '{"reason": "-", "winner": "A"}') as server:
+        rubric = judges.load_rubric("pairwise_preference")
+        judge = judges.Judge(rubric, server.endpoint(), strategy="single", progress=False)
+        judged = judge.prefer(run, "arm-old", "arm-new").judgements
+    labeller = toolkit.label(run, judge, pair=("arm-old", "arm-new"))
+    for _ in range(12):
+        click(labeller, "A" if messages(labeller)[2].startswith("polite") else "B")
+    assert "That is all" in text(labeller)
+    labels = run.labels(judged.name)
+    assert (set(labels["label"]), set(labels["score"]), labels["shown_first"].nunique()) == ({"arm-new"}, {1}, 2)
+    assert judges.validate(judged.labels(), labels).accuracy == 0.5
+    assert judges.corrected_mean(judged.scores(), labels, "arm-new").value == 1
+
+
+def test_the_rater_sees_what_the_judge_saw_as_text(replayed, lenient):
+    run = replayed(1, script=lambda request: "<script>alert(1)</script> $a$ 🚀 " + "x" * 1_000_000)
+    judge = judges.Judge(RUBRIC, lenient.endpoint(), strategy="single", max_characters=2000, progress=False)
+    judge.evaluate(run)
+    labeller = toolkit.label(run, judge)
+    prompt = lenient.requests[0]["messages"][0]["content"]
+    assert messages(labeller) == [
+        each[:-1] for each in re.split(r"<<\w{8} [^>]+>>\n", prompt.split("begin>>\n")[1])[1:-1]
+    ]
+    assert "<script" not in text(labeller)
+    assert "left out for length" in text(labeller)
+    click(labeller, "no")
+    assert len(run.labels()) == 2  # the arms gave the same reply, which is labelled once
+
+
+def test_back_skip_and_resume(replayed):
+    run = replayed(8)
+    labeller = toolkit.label(run, items=7)
+    first, stale = messages(labeller), button(labeller, "yes")
+    stale.click()
+    stale.click()
+    skipped = messages(labeller)
+    click(labeller, "Skip", "no")
+    assert run.labels()["label"].tolist() == ["yes", None, "no"]
+    again = toolkit.label(run.path, items=7)
+    assert messages(again) == messages(labeller)
+    assert "2 labels, 1 skipped, on 2 of 7 items" in repr(again)
+    click(again, "Back", "Back", "Back")
+    assert (messages(again), button(again, "✓ yes").disabled) == (first, False)
+    click(again, "Skip", "Back", "Back", "Back", "no")
+    assert Counter(run.labels()["label"]) == {"no": 2, None: 1}
+    answer(again, 11)
+    scores = run.score(toolkit.Contains())
+    for result in (
+        judges.corrected_difference(scores, run.labels(), "arm-old", "arm-new"),
+        judges.validate(scores.assign(label="no"), run.labels()),
+    ):
+        assert "Replies that were skipped, so that the labels may be no random sample: 1." in result.warnings
+    click(again, "Show skipped")
+    assert messages(again) == skipped
+    click(again, "no")
+    assert set(run.labels()["status"]) == {"ok"}
+
+
+def test_labels_are_saved_during_a_run_and_wait_for_its_slow_items(chats, server, store):
+    seen = []
+
+    def between(arm):
+        labeller = toolkit.label(store, conditions=["a"])
+        click(labeller, "yes")
+        seen.extend([labeller.labels(), toolkit.label(store)])
+
+    arms = [toolkit.Condition(name, server.endpoint()) for name in "ab"]
+    toolkit.replay(chats(4), arms, store=store, order="sequential", between=between, progress=False)
+    labels, waiting = seen
+    assert labels["label"].tolist() == ["yes"]
+    assert "has not finished the next item" in text(waiting)
+    click(waiting, "Check again")
+    assert "of 4 items." in text(waiting)
+    assert messages(waiting)
+
+
+def test_choices_give_scores_and_numbers_are_checked(replayed):
+    run = replayed(2)
+    click(toolkit.label(run, "Grade?", choices={"fine": 1, "so-so": 0.5, "unclear": None}), "so-so", "unclear")
+    assert run.labels()[["score", "status"]].fillna(-1).to_numpy().tolist() == [[0.5, "ok"], [-1, "unscorable"]]
+    click(toolkit.label(run, "Tone?", choices=["warm", "cold"]), "cold")
+    assert "score" not in run.labels("Tone?")
+    assert run.labels("Tone?", metric="tone.label=cold")["score"].tolist() == [1]
+    fields = {"stars": {"type": "integer", "minimum": 1, "maximum": 5}, "share": {"type": "number", "maximum": 1}}
+    rubric = judges.Rubric("Rate it.", {"properties": fields}, name="r")
+    click(toolkit.label(run, rubric, field="stars"), "4")
+    labeller = toolkit.label(run, rubric, field="share")
+    for typed in ("2", "nan", "0.25"):
+        next(each for each in parts(labeller.widget) if isinstance(each, ipywidgets.Text)).value = typed
+        click(labeller, "Save")
+        assert ("Type a number" in text(labeller)) == (typed != "0.25")
+    assert [run.labels(name)["score"].tolist() for name in ("r.stars", "r.share")] == [[4], [0.25]]
+    with pytest.raises(toolkit.InputError, match=r"'Grade\?', 'Tone\?'"):
+        run.labels()
+    with pytest.raises(toolkit.InputError, match="differ in 'choices', 'scores'"):
+        toolkit.label(run, "Tone?")
+
+
+def test_a_label_that_was_not_saved_is_asked_again(replayed):
+    run = replayed(2)
+    labeller = toolkit.label(run)
+    before = messages(labeller)
+    run.path.rename(run.path.with_name("moved.db"))
+    click(labeller, "yes")
+    assert "There is no store" in text(labeller)
+    assert messages(labeller) == before
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"choices": "yes"}, "two or more"),
+        ({"question": RUBRIC, "choices": [1, 2]}, "its own choices"),
+        ({"question": RUBRIC, "pair": ("arm-old", "arm-new")}, "no choice of 'A' and 'B'"),
+        ({"question": judges.load_rubric("pairwise_preference")}, "Pass pair="),
+        ({"pair": ("arm-old", "z")}, "No condition 'z'"),
+        ({"conditions": "arm-old"}, "needs a list"),
+        ({"rater": ""}, "rater="),
+    ],
+)
+def test_bad_arguments_are_named(replayed, arguments, message):
+    with pytest.raises(toolkit.InputError, match=message):
+        toolkit.label(replayed(1), **arguments)
+
+
+def test_merging_loses_no_label(replayed, tmp_path):
+    runs = {name: replayed(2, path=tmp_path / f"{name}.db") for name in "xy"}
+    for name, run in runs.items():
+        click(toolkit.label(run), "yes", "no")
+        click(toolkit.label(run, f"Is it {name}?", name="own"), "Skip")
+        click(toolkit.label(run, pair=("arm-old", "arm-new"), name="pairs"), "A")
+    merged = toolkit.merge_runs(runs, tmp_path / "merged.db")
+    assert merged.labels("Is the reply good?")["condition"].nunique() == 4
+    for suffix, name in (("", "x"), (" (2)", "y")):
+        assert merged.labels(f"own{suffix}")["status"].tolist() == ["skipped"]
+        assert merged.labels(f"pairs{suffix}")["label"].item() == f"{name}/{runs[name].labels('pairs')['label'].item()}"
+
+
+def test_code_problems_and_episodes_can_be_labelled(tmp_path):
+    problems = toolkit.demo_problems()[:1]
+    with ScriptedServer(lambda request: "def f(): pass") as server:
+        arm = toolkit.Condition("a", server.endpoint())
+        solved = toolkit.solve(problems, [arm], store=tmp_path / "code.db", progress=False)
+    policy = toolkit.Condition("a", policy=toolkit.clarification.baseline)
+    played = toolkit.play(toolkit.clarification.scenarios(1), [policy], store=tmp_path / "play.db", progress=False)
+    for run, expected in ((solved, "def f(): pass"), (played, "propose_plan")):
+        labeller = toolkit.label(run)
+        assert any(expected in each for each in messages(labeller)[-2:])
+        click(labeller, "no")
+        assert set(run.labels()["score"]) == {0}

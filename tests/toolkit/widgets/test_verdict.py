@@ -1,0 +1,168 @@
+import base64
+import io
+import re
+
+import ipywidgets
+import matplotlib as mpl
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib import image, pyplot
+
+from diptych import analyses, toolkit
+from diptych.toolkit.runs.margins import margin_plan
+
+pytestmark = pytest.mark.filterwarnings("ignore:With .* items, not even identical arms")
+HOSTILE = ["<img src=x onerror=alert(1)> $a$ $\\b{$", "it's \"q\"\\ 🚀\n')\u202e#" + "x" * 1_000_000]
+
+
+def parts(widget):
+    yield widget
+    for child in getattr(widget, "children", ()):
+        yield from parts(child)
+
+
+def control(panel, name):
+    return next(each for each in parts(panel.widget) if getattr(each, "description", None) == name)
+
+
+def text(panel):
+    return " ".join(each.value for each in parts(panel.widget) if isinstance(each, ipywidgets.HTML))
+
+
+def assert_reproduced(panel, **names):
+    again = eval(panel.code, {"analyses": analyses, "toolkit": toolkit, **names})
+    assert "\n" not in panel.code
+    assert again.to_dict() | {"warnings": None} == panel.result.to_dict() | {"warnings": None}
+
+
+def table(arms=("a", "b"), metric="m", values=("en", "fr")):
+    rng = np.random.default_rng(0)
+    rows = [(arm, item, metric, rng.random(), values[item % len(values)]) for arm in arms for item in range(24)]
+    return pd.DataFrame(rows, columns=["condition", "item", "metric", "score", "lang"])
+
+
+@pytest.fixture
+def launch(chats, server, store):
+    def start(arms="ab", path=store, **settings):
+        conditions = [toolkit.Condition(name, server.endpoint(), temperature=0) for name in arms]
+        run = toolkit.replay(chats(12), conditions, store=path, progress=False, **settings)
+        run.score(toolkit.Contains(), toolkit.Latency())
+        return run
+
+    return start
+
+
+def test_the_verdict_follows_the_controls_and_marks_a_moved_margin(launch, monkeypatch, store):
+    monkeypatch.chdir(store.parent)
+    panel = toolkit.verdict_panel(launch(margin=0.05, noise_floor=True).path)
+    assert (panel.result.candidate, panel.result.margin, panel.result.verdict) == ("b", 0.05, "inconclusive")
+    assert "planned before the data" in text(panel)
+    assert "open_run('run.db')" in panel.code
+    control(panel, "Margin").value = 0.6
+    assert panel.result.verdict == "equivalent"
+    for shown in (text(panel), repr(panel), repr(panel.result), panel._repr_mimebundle_()["text/html"]):
+        assert "±0.6 was chosen after the fact. The planned margin is ±0.05." in shown
+    assert_reproduced(panel)
+    control(panel, "Metric").index = 1
+    assert (panel.result.unit, panel.result.margin, control(panel, "Margin").value) == ("s", None, 0)
+    assert_reproduced(panel)
+
+
+def test_only_a_margin_from_before_the_data_is_planned(launch, store, tmp_path):
+    def claim(within):
+        return analyses.Hypothesis("same", "b", "a", "contains", within=within)
+
+    run = launch(hypotheses=[claim(0.3)])
+    run.claim(claim(0.4))
+    launch("abc", margin=0.1)
+    late, early = margin_plan(store, "a", "b", "contains"), margin_plan(store, "a", "c", "contains")
+    assert (late.planned, late.late, early.planned, early.late) == ((0.3,), (0.4, 0.1), (0.1,), ())
+    assert margin_plan(store, "a", "b", "latency").default is None
+    launch("abc", margin=0.2)
+    assert margin_plan(store, "a", "c", "contains").after_the_fact(0.2)
+    merged = toolkit.merge_runs([launch("de", tmp_path / "other.db", margin=0.5), run], tmp_path / "merged.db")
+    assert [margin_plan(merged.path, "a", arm, None).planned for arm in "bcd"] == [(), (0.1,), (0.5,)]
+
+
+def test_a_slice_is_exploratory_and_keeps_the_range_of_the_whole_table():
+    scores = table(values=("en", "fr", None)).assign(score=lambda rows: np.where(rows["lang"] == "en", 50, 1))
+    panel = toolkit.verdict_panel(scores, margin=0.9, where={"lang": "fr"})
+    assert (panel.result.items, panel.result.bounds, panel.result.verdict) == (8, None, "inconclusive")
+    assert "exploratory" in text(panel)
+    assert "after the fact" not in text(panel)
+    control(panel, "Slice").index = 0
+    assert panel.result.slice == ("lang", "(empty)")
+    assert_reproduced(panel, scores=scores)
+    control(panel, "Slice by").value = None
+    control(panel, "Margin").value = 0.5
+    assert panel.result.items == 24
+    assert "exploratory" not in text(panel)
+    assert "after the fact" in text(panel)
+
+
+def test_hostile_names_stay_text_and_the_code_still_runs():
+    scores = table(HOSTILE, HOSTILE[0], HOSTILE).rename(columns={"lang": HOSTILE[0]})
+    panel = toolkit.verdict_panel(scores, bounds=np.array([0, 2]), seed=np.int64(3))
+    assert_reproduced(panel, scores=scores)
+    control(panel, "Slice by").index = 1
+    control(panel, "Slice").index = 1
+    assert (panel.result.slice, panel.result.bounds) == ((HOSTILE[0], HOSTILE[1]), (0, 2))
+    assert_reproduced(panel, scores=scores)
+    shown = re.sub(r'<img src="data:[^>]*>', "", text(panel))
+    assert "12 items" in shown
+    assert len(shown) < 20_000
+    assert not re.search(r"<img|\u202e|\$(?!</span>)", re.sub(r"<pre.*?</pre>", "", shown, flags=re.S))
+    assert "<img" not in shown
+
+
+def test_an_error_takes_the_place_of_the_verdict():
+    panel = toolkit.verdict_panel(table())
+    control(panel, "Candidate").value = "a"
+    assert "named twice" in text(panel)
+    assert "interval" not in text(panel)
+    with pytest.raises(toolkit.InputError, match="shows an error"):
+        _ = panel.result
+    control(panel, "Baseline").value = "b"
+    assert "named twice" not in text(panel)
+    assert panel.result.baseline == "b"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"baseline": "z"}, "No condition 'z'"),
+        ({"metric": "z"}, "No metric 'z'"),
+        ({"margin": -1}, "margin=-1"),
+        ({"where": {"z": 1}}, "These are: 'lang'"),
+        ({"where": {"lang": "de"}}, "'en', 'fr'"),
+    ],
+)
+def test_bad_arguments_are_named(arguments, message):
+    with pytest.raises(toolkit.InputError, match=message):
+        toolkit.verdict_panel(table(), **arguments)
+
+
+def test_the_figure_is_on_white_and_leaves_pyplot_alone():
+    with pyplot.style.context("dark_background"):
+        mine, settings = pyplot.figure(), dict(mpl.rcParams)
+        html = toolkit.verdict_panel(table())._repr_mimebundle_()["text/html"]
+        assert (pyplot.get_fignums(), mine.axes, dict(mpl.rcParams)) == ([mine.number], [], settings)
+    pixels = image.imread(io.BytesIO(base64.b64decode(re.search('base64,([^"]*)', html)[1])))
+    assert pixels[0, 0].tolist() == [1, 1, 1, 1]
+    assert pixels[..., :3].max(axis=2).min() == 0
+
+
+def test_one_click_shows_the_replies_behind_the_verdict(launch, monkeypatch):
+    from diptych.toolkit.widgets import explorer
+
+    opened, real = [], explorer.explore
+    monkeypatch.setattr(explorer, "explore", lambda *a, **k: opened.append(real(*a, **k)) or opened[-1])
+    panel = toolkit.verdict_panel(launch(), where={"turn": 2})
+    control(panel, "Show replies").click()
+    assert opened[-1].widget in parts(panel.widget)
+    assert set(opened[-1].selection["turn"]) == {2}
+    control(panel, "Slice").value = 1
+    assert set(opened[-1].selection["turn"]) == {1}
+    control(panel, "Hide replies").click()
+    assert opened[-1].widget not in parts(panel.widget)

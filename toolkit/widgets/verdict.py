@@ -1,0 +1,251 @@
+"""A comparison with controls: the verdict, its figure, and the line of code that gives them."""
+
+import base64
+import io
+import json
+import os
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib import style
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from ... import analyses
+from ...analyses.comparing import wording
+from ...analyses.comparing.markup import card_html, card_text
+from ...analyses.comparing.options import checked_margin
+from ...analyses.figures.canvas import BLUE, FONT_SIZE, GREY, ORANGE
+from ...analyses.figures.effects import draw_key
+from ...analyses.scores.table import checked, names
+from ..errors import InputError
+from ..files.values import shown
+from ..runs.margins import MarginPlan, margin_plan
+from ..runs.opening import open_run
+from ..runs.run import Run
+from ..store.reader import read_contents
+from ..viewing.text import block, brief, line
+from .controls import Controls, notice, refill, widgets
+from .selections import Selection, slice_in, slices_of
+
+_OF_ONE_METRIC = ("bounds", "higher_is_better")
+_EXPLORATORY = (
+    "This slice is exploratory: its p-value allows for the column's other values, but not for all else that you "
+    "looked at. Confirm it on new items."
+)
+
+
+def verdict_panel(
+    source: Run | str | os.PathLike[str] | pd.DataFrame,
+    *,
+    baseline: str | None = None,
+    candidate: str | None = None,
+    metric: str | None = None,
+    margin: float | None = None,
+    where: dict[str, Any] | None = None,
+    **options: Any,
+) -> "VerdictPanel":
+    """Compare two arms of a scored run, a store or a score table, with controls to change the comparison.
+
+    Args:
+        baseline, candidate, metric: Where to start. By default the first two arms and the first metric.
+        margin: For that metric. By default the one that the run planned.
+        where: A slice to start on, as `{column: value}`.
+        options: Any others of `analyses.compare`. `bounds` and `higher_is_better` hold for that metric only.
+    """
+    if isinstance(source, str | os.PathLike):
+        source = open_run(source)
+    if not isinstance(source, Run | pd.DataFrame):
+        raise InputError(f"verdict_panel needs a run, a store or a score table, not {shown(source)}.")
+    run, scores = (source, source.scores()) if isinstance(source, Run) else (None, source.copy())
+    arms, metrics = names(checked(scores), "condition"), names(scores, "metric")
+    if len(arms) < 2:
+        raise InputError(f"A verdict takes two conditions, and these scores have only {shown(arms)}. Add another.")
+    repeats = {name for name, arm in read_contents(run.path).arms.items() if arm.repeat_of} if run else set()
+    others = sorted((arm for arm in arms if arm not in (str(baseline), str(candidate))), key=repeats.__contains__)
+    first, second = (others.pop(0) if arm is None else str(arm) for arm in (baseline, candidate))
+    metric = next(iter(metrics), None) if metric is None else str(metric)
+    # As plain values, since the repr of numpy's would not run in the line of code.
+    options = json.loads(json.dumps(options, default=lambda value: np.array(value).tolist()))
+    slices = slices_of(scores)
+    start = Selection(first, second, metric, checked_margin(margin), slice_in(where, slices), options)
+    return VerdictPanel(run, scores, slices, start)
+
+
+class VerdictPanel(Controls):
+    """What `verdict_panel` returns. Show it in a notebook, or put its `widget` in a layout."""
+
+    def __init__(
+        self, run: Run | None, scores: pd.DataFrame, slices: dict[str, dict[Any, Any]], start: Selection
+    ) -> None:
+        self._run, self._scores, self._slices, self._start = run, scores, slices, start
+        self._margins = {} if start.margin is None else {start.metric: start.margin}  # the user's, by metric
+        self._shown: tuple[Selection, analyses.Comparison] | None = None
+        self._settling = False
+        self._notes: list[str] = []
+        self._card, self._figure = widgets.HTML(layout={"flex": "1 1 26em"}), widgets.HTML()
+        self._code, self._replies = widgets.HTML().add_class("diptych-code"), widgets.VBox()
+        self._margin = widgets.FloatText(description="Margin", step=0.01).add_class("diptych-margin")
+        self._open = self._button("Show replies", self._toggle_replies, "info")
+        self._open.layout.display = None if run else "none"
+        self._settle(start)  # here, bad arguments raise
+        arms, (column, value) = names(scores, "condition"), start.slice or (None, None)
+        self._menus = {
+            "Baseline": _menu("Baseline", arms, start.baseline),
+            "Candidate": _menu("Candidate", arms, start.candidate),
+            "Metric": _menu("Metric", names(scores, "metric") or [None], start.metric),
+            "Slice by": _menu("Slice by", [None, *slices], column),
+            "Slice": _menu("Slice", list(slices[column]) if column else [None], value),
+        }
+        controls = list(self._menus.values())
+        controls.insert(3, self._margin)
+        for control in controls:
+            control.layout.width = "19em"
+            control.observe(self._changed, "value")
+        wrapping = {"flex_flow": "row wrap"}
+        result = widgets.HBox([self._card.add_class("diptych-result"), self._figure], layout=wrapping)
+        lower = [result, self._code, widgets.HBox([self._open]), self._replies]
+        super().__init__("diptych-verdict", [widgets.HBox(controls, layout=wrapping)], lower)
+
+    @property
+    def result(self) -> "analyses.Comparison":
+        """The comparison on show. A margin chosen after the fact, or a slice, is among its warnings."""
+        return self._current()[1]
+
+    @property
+    def code(self) -> str:
+        """An expression that gives the same comparison. It calls a score table `scores`."""
+        source = "scores"
+        if self._run:
+            path = self._run.path
+            with suppress(ValueError):  # a notebook that is shared should not tell where it lay
+                path = path.relative_to(Path.cwd().resolve())
+            source = f"toolkit.open_run({'./' * str(path).startswith('~') + str(path)!r}).scores()"
+        return self._current()[0].code(source)
+
+    def _static(self) -> tuple[str, str]:
+        if self._shown is None:
+            return "No comparison is on show.", self._error.value
+        text = "\n".join([card_text(*_card(self._shown[1])), *self._notes, brief(self.code, 2000)])
+        return text, f"<div>{self._card.value}{self._figure.value}{self._code.value}</div>"
+
+    def _current(self) -> tuple[Selection, "analyses.Comparison"]:
+        if self._shown is None:
+            raise InputError("The panel shows an error in place of a comparison. Change its controls.")
+        return self._shown
+
+    def _changed(self, change: Any) -> None:
+        if not self._settling:
+            self._attempt(lambda: self._follow(change["owner"]))
+
+    def _follow(self, control: Any) -> None:
+        """A verdict never stays on show beside settings that are not its own."""
+        menus, reopen = self._menus, bool(self._replies.children) and control is not self._margin
+        if reopen:
+            self._toggle_replies()
+        self._shown = None
+        self._card.value = self._figure.value = self._code.value = ""
+        if control is menus["Slice by"]:
+            self._quietly(menus["Slice"], options=_options(self._slices.get(control.value, [None])), index=0)
+        baseline, candidate, metric, column, value = (menu.value for menu in menus.values())
+        if control is self._margin:
+            self._margins[metric] = control.value
+        options = self._start.options.items()
+        options = {name: each for name, each in options if metric == self._start.metric or name not in _OF_ONE_METRIC}
+        self._settle(Selection(baseline, candidate, metric, None, None if column is None else (column, value), options))
+        if reopen:
+            self._toggle_replies()
+
+    def _settle(self, chosen: Selection) -> None:
+        """Give a selection its margin, and show its comparison."""
+        plan = margin_plan(self._run.path, chosen.baseline, chosen.candidate, chosen.metric) if self._run else None
+        margin = self._margins.get(chosen.metric, plan and plan.default) or None
+        self._quietly(self._margin, value=margin or 0)
+        chosen = replace(chosen, margin=margin)
+        result = chosen.compare(self._scores)
+        doubts, self._notes = self._provenance(plan, chosen)
+        self._shown = chosen, replace(result, warnings=(*doubts, *result.warnings))
+        summary, details, warnings = _card(result)
+        card = card_html(summary, details, warnings).replace("<table>", '<table style="line-height:1.5">')
+        plain = "".join(f"<p>{line(note, 400)}</p>" for note in self._notes)
+        marks = "".join(map(notice, doubts))
+        self._card.value = f'<div style="line-height:1.5;overflow-wrap:anywhere">{marks}{card}{plain}</div>'
+        self._code.value = f'<div style="background:rgba(128,128,128,.12);padding:6px 10px">{block(self.code)}</div>'
+        self._figure.value = _figure(result)
+
+    def _provenance(self, plan: MarginPlan | None, chosen: Selection) -> tuple[list[str], list[str]]:
+        """Return what should make a reader doubt the verdict, and what is only worth knowing."""
+        margin, slices = chosen.margin, [_EXPLORATORY] * (chosen.slice is not None)
+        if margin is None:
+            return slices, [(plan and plan.note(None)) or "A margin of 0 is none, and equivalence takes one."]
+        if plan:
+            late = plan.after_the_fact(margin)
+            return [plan.note(margin)] * late + slices, [plan.note(margin)] * (not late)
+        if (chosen.metric, margin) == (self._start.metric, self._start.margin):
+            return slices, ["A score table does not record whether its margin was planned."]
+        return [f"The margin ±{margin:g} was chosen after the fact.", *slices], []
+
+    def _quietly(self, control: Any, **values: Any) -> None:
+        self._settling = True
+        try:
+            for name, value in values.items():
+                setattr(control, name, value)
+        finally:
+            self._settling = False
+
+    def _toggle_replies(self) -> None:
+        from .explorer import explore
+
+        if self._replies.children or self._run is None:
+            refill(self._replies, [])
+            self._open.description = "Show replies"
+            return
+        chosen = self._current()[0]
+        where = None if chosen.slice is None else {chosen.slice[0]: self._slices[chosen.slice[0]][chosen.slice[1]]}
+        explorer = explore(
+            self._run, baseline=chosen.baseline, candidate=chosen.candidate, metric=chosen.metric, where=where
+        )
+        self._replies.children, self._open.description = [explorer.widget], "Hide replies"
+
+
+def _options(values: Any) -> list[tuple[str, Any]]:
+    return [("(none)" if value is None else brief(value, 60), value) for value in values]
+
+
+def _menu(title: str, values: Any, value: Any) -> Any:
+    menu = widgets.Dropdown(description=title, options=_options(values), index=values.index(value))
+    return menu.add_class(f"diptych-{title.lower().replace(' ', '-')}")
+
+
+def _short(result: "analyses.Comparison") -> "analyses.Comparison":
+    """Shorten the names, and not the sentences, whose ends hold the numbers."""
+    texts = {
+        name: brief(text) for name in ("baseline", "candidate", "metric", "unit") if (text := getattr(result, name))
+    }
+    return replace(result, **texts, slice=result.slice and (brief(result.slice[0]), brief(result.slice[1])))
+
+
+def _card(result: "analyses.Comparison") -> tuple[str, list[tuple[str, str]], list[str]]:
+    short = _short(result)
+    details = [(name, brief(text, 600)) for name, text in wording.details(short)]
+    return short.summary, details, [brief(text, 2000) for text in result.warnings]
+
+
+def _figure(result: "analyses.Comparison") -> str:
+    """Return the estimation plot as an image on white, whatever the theme and the user's style. Pyplot has no part."""
+    image, result = io.BytesIO(), _short(result)
+    with style.context(["default", {"font.size": FONT_SIZE, "axes.spines.top": False, "axes.spines.right": False}]):
+        figure = Figure(figsize=(3.6, 3), dpi=220, layout="constrained")
+        ax = result.plot(figure.subplots())
+        kinds = zip(result.flips, ("better", "worse", "the same"), (BLUE, ORANGE, GREY), strict=True)
+        lines = [Line2D([], [], color=colour, label=f"{count:,} {word}") for count, word, colour in kinds]
+        draw_key(ax, [result], lines)
+        figure.savefig(image, format="png")
+    source = f"data:image/png;base64,{base64.b64encode(image.getvalue()).decode()}"
+    return (
+        f'<img src="{source}" alt="The items\' scores and their mean difference" width="400" style="border-radius:4px">'
+    )
