@@ -5,7 +5,7 @@ import sys
 import traceback
 from collections.abc import Sequence
 
-from . import compare, demo
+from . import compare, demo, notebooks, report
 
 ERROR = 2
 INTERRUPTED = 130
@@ -17,7 +17,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         prog="diptych", description="I changed how a model is served or prompted. Did it matter?", allow_abbrev=False
     )
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
-    for module in (demo, compare):
+    for module in (demo, compare, report, notebooks):
         name, summary = module.__name__.rpartition(".")[2], (module.__doc__ or "").splitlines()[0]
         command = commands.add_parser(name, help=summary, description=module.__doc__, allow_abbrev=False)
         module.add_arguments(command)

@@ -1,0 +1,217 @@
+import re
+import sqlite3
+from contextlib import closing
+from html.parser import HTMLParser
+
+import pytest
+
+from diptych import analyses, judges, toolkit
+from diptych.toolkit import Condition, InputError, StoreError
+from diptych.toolkit.cli import main
+from diptych.toolkit.testing import Response
+
+HOSTILE = '<script>alert(1)</script><img src="//x.invalid/a" onerror="alert(1)"> $x^$ 🙂'
+
+
+class Page(HTMLParser):
+    """A report's tags, and the text of each section."""
+
+    def __init__(self, path):
+        super().__init__()
+        self.source, self.tags, self.text, self._section = path.read_text(encoding="utf-8"), [], {}, ""
+        self.feed(self.source)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+        self._section = dict(attributes).get("id", self._section) if tag == "section" else self._section
+        self.handle_data(" " * (tag in ("td", "th", "p", "li")))
+
+    def handle_data(self, data):
+        self.text[self._section] = self.text.get(self._section, "") + data
+
+
+@pytest.fixture
+def write(store, tmp_path):
+    return lambda **options: Page(toolkit.report(store, tmp_path / "out" / "report.html", **options))
+
+
+@pytest.fixture
+def no_figures(monkeypatch):
+    """Drawing is most of a report's time."""
+    monkeypatch.setattr("diptych.toolkit.reporting.sections.figures", lambda *_: "")
+
+
+@pytest.fixture
+def three(server):
+    """The model "broken" answers every question wrongly."""
+    right = server.script
+    server.script = lambda request: "no idea" if request["model"] == "broken" else right(request)
+    return [Condition(name, server.endpoint(name), temperature=0) for name in ("base", "same", "broken")]
+
+
+def test_a_report_gives_the_verdicts_that_its_own_code_reproduces(chats, three, server, store, write, monkeypatch):
+    claim = analyses.Hypothesis("Broken is worse.", "base", "broken", "contains", falls_by=0.5)
+    run = toolkit.replay(chats(20, 1), three, store=store, margin=0.3, noise_floor=True, hypotheses=[claim])
+    run.score(toolkit.Contains(), toolkit.OutputLength())
+    sent = len(server.requests)
+    page = write()
+    order = ["", "verdicts", "noise-floor", "checks", "figures", "hypotheses", "largest-differences", "methods"]
+    assert list(page.text) == order
+    assert 'Equivalent: on average, "same" matches "base" on contains to within' in page.text["verdicts"]
+    assert "after the fact" not in page.source
+    assert "base again" not in page.text["verdicts"]
+    assert "repeated 20 of 20 replies word for word" in page.text["noise-floor"]
+    assert "Broken is worse. supported before the data" in page.text["hypotheses"]
+    assert "no idea" in page.text["largest-differences"]
+    assert "Holm's method over 4 comparisons" in page.text["methods"]
+    assert len(server.requests) == sent
+
+    monkeypatch.chdir(store.parent)
+    *code, last = page.text["methods"].partition("To reproduce the verdicts")[2].strip().splitlines()
+    exec("\n".join([*code, f"results = {last}"]), names := {})
+    assert [each.margin for each in names["results"]] == [0.3, 0.3, None, None]
+    assert all(each.summary in page.text["verdicts"] for each in names["results"])
+
+
+def test_hostile_text_stays_text_and_nothing_is_loaded(chats, server, store, write):
+    server.script = lambda request: f"answer {HOSTILE}" + "x" * 2**20 * (request["model"] == "a")
+    names = {"a": HOSTILE, "b": "y" * 2**20 + "1", "c": "y" * 2**20 + "2"}
+    claim = analyses.Hypothesis(HOSTILE, names["a"], names["b"], within=0.5)
+    arms = [Condition(name, server.endpoint(model)) for model, name in names.items()]
+    toolkit.replay(chats(3, 1), arms, store=store, hypotheses=[claim]).score(lambda reply: len(reply.content) > 999)
+    page = write(title=HOSTILE)
+    assert not {tag for tag, _ in page.tags} & {"script", "link", "iframe", "object", "form"}
+    for _, attributes in page.tags:
+        assert not any(name.startswith("on") for name in attributes)
+        assert attributes.get("src", "data:").startswith("data:")
+        assert attributes.get("href", "#").startswith("#")
+    policy = next(each["content"] for _, each in page.tags if each.get("http-equiv") == "Content-Security-Policy")
+    assert policy.startswith("default-src 'none'")
+    assert all(HOSTILE in page.text[name] for name in ("verdicts", "hypotheses", "largest-differences", "methods"))
+    assert "y… (3)" in page.text["verdicts"]
+    assert len(page.source) < 2**20
+
+
+@pytest.mark.usefixtures("no_figures")
+class TestWords:
+    def test_choices_made_after_the_data_are_marked(self, chats, three, store, write):
+        toolkit.replay(chats(20), three, store=store, margin=0.3).score(toolkit.Contains(), toolkit.TokenF1())
+        text = write(margin=0.4, metrics=["contains"], baseline="same", by="turn").text["verdicts"]
+        assert "The margin ±0.4 was chosen after the fact. The planned margin is ±0.3." in text
+        assert "Left out: 'token_f1'" in text
+        assert 'lower (worse) than "same"' in text
+        assert "By turn" in text
+
+    def test_a_repeat_that_differs_is_an_alarm(self, chats, arms, store, write):
+        run = toolkit.replay(chats(12, 1), arms, store=store, noise_floor=True)
+        with closing(sqlite3.connect(store)) as connection, connection:
+            connection.execute("UPDATE replies SET content = 'drifted' WHERE condition = 'a again'")
+        run.score(toolkit.Contains())
+        page = write()
+        assert '"a" differs from its own repeat on contains' in page.text["verdicts"]
+        assert "repeated 0 of 12" in page.text["noise-floor"]
+
+    def test_one_arm_gets_its_mean(self, chats, arms, store, write):
+        toolkit.replay(chats(), arms[:1], store=store).score(toolkit.Contains())
+        text = write().text["verdicts"]
+        assert "No verdict: there is no other condition" in text
+        assert '"a" scores 1.0' in text
+
+    def test_no_scores_and_late_replies_are_said(self, chats, arms, store, write):
+        run = toolkit.replay(chats(3), arms, store=store)
+        assert "nothing is scored yet" in write().text["verdicts"]
+        run.score(toolkit.Contains())
+        toolkit.replay(chats(4), arms, store=store)
+        assert "Not scored: 4 scores" in write().text["verdicts"]
+
+    def test_an_unfinished_run_says_so_first(self, chats, arms, store, write):
+        run = toolkit.replay(chats(4), arms, store=store)
+        with closing(sqlite3.connect(store)) as connection, connection:
+            connection.execute("DELETE FROM replies WHERE case_id = 'c0'")
+        run.score(toolkit.Contains())
+        assert re.match(
+            r"Verdicts\s+Unfinished: 4 of 16 .*The run is unfinished; so far", write().text["verdicts"], re.S
+        )
+
+    def test_all_failures_give_no_verdict_and_no_path_or_key(self, chats, server, store, write, monkeypatch):
+        monkeypatch.setenv("REPORT_KEY", "sk-0123456789abcdef")
+        server.script = lambda request: Response("cannot map /home/someone/weights/q4.gguf", status=400)
+        endpoint = server.endpoint("/home/someone/my models/qwen", api_key_env="REPORT_KEY")
+        arms = [Condition(name, endpoint, extra={"api_key": "hunter2", "top_k": 7}) for name in "ab"]
+        toolkit.replay(chats(2, 1), arms, store=store).score(toolkit.Contains())
+        page = write()
+        assert "No verdict: there is no successful reply" in page.text["verdicts"]
+        assert "cannot map …/q4.gguf" in page.text["checks"]
+        assert re.search('…/qwen .*"top_k": 7', page.text["methods"])
+        assert not re.search(f"someone|hunter2|0123456789abcdef|127.0.0.1|{re.escape(str(store.parent))}", page.source)
+
+    def test_a_judge_is_in_the_methods_and_its_scale_is_known(self, chats, arms, server, store, write):
+        run = toolkit.replay(chats(20, 1), arms, store=store)
+        server.script = lambda request: '{"stars": 4}'
+        schema = {"type": "object", "properties": {"stars": {"type": "integer", "minimum": 1, "maximum": 5}}}
+        run.score(judges.Judge(judges.Rubric("How clear?", schema, name="clarity"), server.endpoint("j"), rollouts=1))
+        page = write(margin=1)
+        assert re.search('Judge: clarity.*model="j".*How clear\\?', page.text["methods"], re.S)
+        assert "Equivalent: " in page.text["verdicts"].partition("Different: a change")[0]
+
+    def test_code_problems(self, server, store, write):
+        problems = toolkit.demo_problems()[:3]
+        solved = {each.stub.strip(): f"```python\n{each.stub}{each.solution}```" for each in problems}
+
+        def answer(request):
+            asked = request["messages"][-1]["content"]
+            return next(v for k, v in solved.items() if k in asked) if request["model"] == "a" else "raise OSError(77)"
+
+        server.script = answer
+        run = toolkit.solve(problems, [Condition(name, server.endpoint(name)) for name in "ab"], store=store)
+        run.score(toolkit.UnitTests(sandbox="none"))
+        page = write()
+        assert "on passed" in page.text["verdicts"]
+        assert "OSError(77)" in page.text["largest-differences"]
+        assert "largest-differences" not in write(differences=0).text
+
+    def test_the_command_writes_beside_the_store_and_leaves_it_alone(self, chats, arms, store, capsys):
+        toolkit.replay(chats(), arms, store=store).score(toolkit.Contains())
+        before = store.read_bytes()
+        (link := store.with_name("link.html")).symlink_to(store)
+        for target in (store, link, f"{store}-wal", store.parent):
+            assert main(["report", str(store), "-o", str(target)]) == 2
+        assert main(["report", str(store), "--metric", "f1"]) == 2
+        assert "--metric names 'f1'. The stored metrics are 'contains'" in capsys.readouterr().err
+        assert main(["report", str(store), "--baseline", "b"]) == 0
+        assert '"a" differs from "b"' in Page(store.with_suffix(".html")).text["verdicts"]
+        assert store.read_bytes() == before
+
+
+def test_episodes(store, write):
+    def idle(episode):
+        return "propose_plan", {"plan": "{}"}
+
+    arms = [Condition("asks", toolkit.clarification.baseline), Condition("idle", idle)]
+    toolkit.play(toolkit.clarification.scenarios(8), arms, store=store).score()
+    page = write()
+    assert 'Different: on average, "idle" is lower (worse)' in page.text["verdicts"]
+    assert "ask_question" in page.text["largest-differences"]
+    assert sum(tag == "img" for tag, _ in page.tags) == 2
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"baseline": "z"}, "must be one of 'a', 'b'"),
+        ({"margin": -1}, "margin"),
+        ({"margin": {"f1": 0.1}}, "The stored metrics are 'contains'"),
+        ({"by": "colour"}, "no column 'colour'"),
+        ({"differences": -1}, "differences="),
+    ],
+)
+def test_a_bad_option_is_named_and_nothing_is_written(chats, arms, store, tmp_path, write, options, message):
+    toolkit.replay(chats(), arms, store=store).score(toolkit.Contains())
+    with pytest.raises(InputError, match=message):
+        write(**options)
+    assert not (tmp_path / "out").exists()
+
+
+def test_a_missing_store_is_named(write):
+    with pytest.raises(StoreError, match="no store"):
+        write()
