@@ -77,7 +77,7 @@ def test_yes_and_no_in_yaml_are_words(tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("text: a\nshema: {}", "Use 'schema'"),
+        ("text: a\nshema: {}", "line 2: .*Did you mean 'schema'"),
         ("text: a\ntext: b", "line 2: 'text' is given twice"),
         ("text: [a\n", "line 2"),
         ("text: !!python/name:os.getcwd", "line 1"),
