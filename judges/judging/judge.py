@@ -10,6 +10,7 @@ from typing import Any
 import pandas as pd
 
 from ...toolkit.arguments import choice, whole
+from ...toolkit.cluster.address import cluster_address
 from ...toolkit.conversations.load import load_conversations
 from ...toolkit.endpoints.condition import Condition
 from ...toolkit.endpoints.endpoint import Endpoint
@@ -57,6 +58,7 @@ class Judge:
         show_reasoning: Let the judge read the judged model's reasoning.
         temperature, max_tokens, extra: As in `Condition`.
         seed: Every request's own seed is made from it. Another one gives fresh rollouts.
+        cluster: The address of a running Ray cluster, or "auto", whose workers then send the requests.
     """
 
     rubric: Rubric
@@ -82,6 +84,7 @@ class Judge:
     max_tokens: int | None = None
     extra: Mapping[str, Any] | None = field(default=None, hash=False)
     seed: int = 0
+    cluster: str | None = None
     progress: bool = True
 
     def __post_init__(self) -> None:
@@ -89,6 +92,7 @@ class Judge:
             raise InputError(f"A judge needs a Rubric(text) or load_rubric(name), not {shown(self.rubric)}.")
         choice("strategy", self.strategy, STRATEGIES)
         choice("scope", self.scope, (None, "turn", "conversation"))
+        cluster_address(self.cluster)
         fallbacks = self.fallbacks if isinstance(self.fallbacks, list | tuple) else [self.fallbacks]
         if not all(isinstance(each, Endpoint) for each in (self.endpoint, *fallbacks)):
             raise InputError("A judge's endpoint and each of its fallbacks must be an Endpoint(url, model=...).")
@@ -172,7 +176,8 @@ class Judge:
         record |= {"models": [each.to_dict() for each in self._models()], "units": [unit.record() for unit in units]}
         with judged(path) as connection:
             begin_judging(connection, name, record)
-            Sender(connection, name, units, rendered, asking, self._models(), self.seed).finish(strategy, self.progress)
+            sender = Sender(connection, name, units, rendered, asking, self._models(), self.seed)
+            sender.finish(strategy, self.progress, self.cluster)
             return Judgements(path, name)
 
     def _whole(self, run: Run) -> bool:

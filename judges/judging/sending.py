@@ -49,7 +49,7 @@ class Sender:
         self._arms = list(dict.fromkeys(unit.condition for unit in units))
         self._in_flight: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
-    def finish(self, strategy: Strategy, shown: bool) -> None:
+    def finish(self, strategy: Strategy, shown: bool, cluster: str | None) -> None:
         """Send what the store lacks. A round is all that can be asked for before more answers are in."""
         if missing := self._missing(strategy):
             with Progress(dict.fromkeys(self._arms, 0), shown) as progress:
@@ -60,7 +60,7 @@ class Sender:
                         (endpoint_of(self._models[model]), partial(self._send, unit, slot, model, progress))
                         for unit, slot, model in missing
                     ]
-                    wait_for(partial(run_tasks, tasks), progress.draw)
+                    wait_for(partial(run_tasks, tasks, cluster), progress.draw)
                     missing = self._missing(strategy)
 
     def _missing(self, strategy: Strategy) -> list[tuple[int, Slot, int]]:

@@ -1,9 +1,130 @@
-"""Sending requests from a cluster's workers."""
+"""Sending requests from a cluster's workers. They make single attempts; retries, limits and the store stay here."""
 
-from ..endpoints.client import Client
-from ..endpoints.endpoint import Endpoint
+import itertools
+import socket
+import threading
+import time
+import uuid
+from contextvars import ContextVar
+from dataclasses import replace
+from typing import Any, Self
+from urllib.parse import urlsplit
+from weakref import WeakValueDictionary
+
+import anyio
+import anyio.to_thread
+
+from ..endpoints.client import Client, is_loopback
+from ..endpoints.endpoint import Endpoint, api_key
+from ..endpoints.failures import Failure, Unreachable
+from ..endpoints.reply import Reply
+from ..endpoints.routes import Route
+from ..errors import InputError
+from .connection import connect
+from .nodes import DEATHS, edition, plain_errors, refuse_mismatch, working_nodes
+
+IDLE_SECONDS = 60.0
+_ACTOR = {"num_cpus": 0, "max_concurrency": 2**16, "max_restarts": -1, "max_task_retries": DEATHS}
+_actors: WeakValueDictionary[tuple[str, str], Any] = WeakValueDictionary()
+_latency: ContextVar[float | None] = ContextVar("latency", default=None)
+
+Outcome = Reply | tuple[type[Failure], dict[str, Any]]
 
 
 def client_on(cluster: str, endpoint: Endpoint) -> Client:
     """Return a client whose attempts are made by the cluster's workers."""
-    raise NotImplementedError
+    return _ClusterClient(cluster, endpoint)
+
+
+class _ClusterClient(Client):
+    def __init__(self, cluster: str, endpoint: Endpoint) -> None:
+        super().__init__(endpoint)
+        self._cluster, self._ticket = cluster, uuid.uuid4().hex
+        # The key goes with each call, as a header that no repr shows. Ray keeps a constructor's arguments and a
+        # runtime_env in its control store, but hands a method's straight to the worker.
+        bearer = {"Authorization": f"Bearer {key}"} if (key := api_key(endpoint)) else {}
+        self._portable = replace(endpoint, api_key_env=None, headers={**bearer, **endpoint.headers}, facts={})
+
+    async def __aenter__(self) -> Self:
+        await anyio.to_thread.run_sync(self._hire, abandon_on_cancel=True)
+        return await super().__aenter__()
+
+    async def __aexit__(self, *details: object) -> None:
+        for actor in self._actors:
+            actor.close.remote(self._ticket)
+        # Ray ends an actor with its last handle. Holding them a while spares the next round or cell their start.
+        keeper = threading.Timer(IDLE_SECONDS, self._actors.clear)
+        keeper.daemon = True
+        keeper.start()
+        await super().__aexit__(*details)
+
+    async def send(self, *arguments: Any, **options: Any) -> Reply:
+        _latency.set(None)
+        reply = await super().send(*arguments, **options)
+        return replace(reply, latency=_latency.get())
+
+    async def _attempt(self, route: Route, url: str, content: bytes, stream: bool, session: str, sent: float) -> Reply:
+        actor = self._actors[next(self._turns) % len(self._actors)]
+        with plain_errors(self._ray):
+            call = actor.attempt.remote(self._ticket, self._portable, route, url, content, stream, session)
+            try:
+                outcome, latency = await call
+            except anyio.get_cancelled_exc_class():
+                self._ray.cancel(call)
+                raise
+        _latency.set(latency)
+        if isinstance(outcome, Reply):
+            return outcome
+        kind, fields = outcome
+        failure = kind.__new__(kind)
+        vars(failure).update(fields)
+        raise failure
+
+    def _hire(self) -> None:
+        """Have a living actor on every node."""
+        self._ray = ray = connect(self._cluster)
+        nodes = working_nodes(ray)
+        local = [url for url in self.endpoint.urls if is_loopback(url) or urlsplit(url).hostname in ("0.0.0.0", "::")]
+        if local and (others := [node.name for node in nodes if node.elsewhere]):
+            raise InputError(
+                f"On the Ray worker {others[0]}, {local[0]} would name that machine and not this one. "
+                "Give the endpoint an address that every node can reach, or leave cluster= out."
+            )
+        driver = ray.get_runtime_context().get_worker_id()
+        self._actors, self._turns = [], itertools.count()
+        for node in nodes:
+            if (actor := _actors.get((driver, node.id))) is None:
+                actor = ray.remote(Sender).options(scheduling_strategy=node.placement(), **_ACTOR).remote()
+            self._actors.append(_actors.setdefault((driver, node.id), actor))
+        with plain_errors(ray):
+            ray.get([actor.check.remote(edition()) for actor in self._actors])
+
+
+class Sender:
+    """The actor. It keeps only connections, so Ray may restart it anywhere and repeat its calls."""
+
+    def __init__(self) -> None:
+        self._clients: dict[str, Client] = {}
+
+    async def check(self, drivers: str) -> None:
+        refuse_mismatch(socket.gethostname(), edition(), drivers)
+
+    async def attempt(
+        self, ticket: str, endpoint: Endpoint, route: Route, url: str, content: bytes, stream: bool, session: str
+    ) -> tuple[Outcome, float]:
+        """Return what came of one attempt, and its seconds."""
+        if ticket not in self._clients:
+            self._clients[ticket] = await Client(endpoint).__aenter__()
+        sent = time.perf_counter()
+        try:
+            outcome = await self._clients[ticket]._attempt(route, url, content, stream, session, sent)
+        except Failure as failure:
+            if isinstance(failure, Unreachable):
+                failure.message += f" It was tried from the Ray worker on {socket.gethostname()}."
+            # Ray would record an exception, and a server's error may quote the key.
+            outcome = type(failure), vars(failure)
+        return outcome, time.perf_counter() - sent
+
+    async def close(self, ticket: str) -> None:
+        if client := self._clients.pop(ticket, None):
+            await client.__aexit__()

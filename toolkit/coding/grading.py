@@ -4,11 +4,13 @@ import os
 from collections.abc import Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from ...analyses.comparing.markup import one_line
 from ..arguments import choice
+from ..cluster.grading import run_programs_on
 from ..endpoints.reply import Reply
 from ..errors import InputError
 from ..files.values import shown
@@ -160,7 +162,8 @@ def executions_of(
 ) -> Generator[tuple[str, Execution]]:
     """Yield each distinct program with how it ended."""
     distinct = list(dict.fromkeys(filter(None, programs)))
-    with closing(run_programs(distinct, limits, workers=workers, seed=seed)) as results:
+    run = run_programs if limits.cluster is None else partial(run_programs_on, limits.cluster)
+    with closing(run(distinct, limits, workers=workers, seed=seed)) as results:
         for position, execution in results:
             yield distinct[position], execution
 

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ..arguments import choice, number, whole
+from ..cluster.address import cluster_address
 from ..errors import InputError
 
 WORKER = Path(__file__).with_name("worker.py")
@@ -34,11 +35,13 @@ class Limits:
     seconds: float = SECONDS
     memory_mb: int = MEMORY_MB
     sandbox: str = "bubblewrap"
+    cluster: str | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "seconds", min(number("seconds", self.seconds, least=0.1), 86400.0))
         object.__setattr__(self, "memory_mb", whole("memory_mb", self.memory_mb, least=64, most=2**24))
         choice("sandbox", self.sandbox, ("bubblewrap", "none"))
+        cluster_address(self.cluster)
 
 
 class Execution(NamedTuple):

@@ -41,6 +41,7 @@ class UnitTests:
         memory_mb: The memory that it may use.
         sandbox: "bubblewrap", or "none" to run the model's code with your own rights, files and network.
         workers: Programs to run at once. The default is one for each core.
+        cluster: The address of a running Ray cluster, or "auto", whose workers then run the programs.
         name: The metric's name. The default is "passed", or such as "passed_first_block".
     """
 
@@ -49,6 +50,7 @@ class UnitTests:
     memory_mb: int = MEMORY_MB
     sandbox: str = "bubblewrap"
     workers: int | None = None
+    cluster: str | None = None
     name: str | None = None
 
     def __post_init__(self) -> None:
@@ -75,7 +77,6 @@ class UnitTests:
         snapshot = read_snapshot(run.path)
         grades = grades_of(run.path, snapshot, self)
         limits = limits_of(self)
-        # The choice of sandbox is left out: a store must never opt its reader in.
         settings = {"extraction": self.extraction, "seconds": limits.seconds, "memory_mb": limits.memory_mb}
         _save(run.path, {("harness", _WHOLE_RUN): settings})
         # With no reply at all, the metric must still be named, or the failures would vanish from the table.
@@ -85,7 +86,7 @@ class UnitTests:
 
 def limits_of(tests: UnitTests) -> Limits:
     """Return what a scorer allows each program."""
-    return Limits(seconds=tests.seconds, memory_mb=tests.memory_mb, sandbox=tests.sandbox)
+    return Limits(seconds=tests.seconds, memory_mb=tests.memory_mb, sandbox=tests.sandbox, cluster=tests.cluster)
 
 
 def strategy_of(tests: UnitTests, condition: str) -> str:
@@ -100,7 +101,9 @@ def mode_of(snapshot: Snapshot, condition: str) -> str:
 
 def last_used(path: Path) -> UnitTests:
     """Return the scorer with which a run was last scored, or the default one."""
-    return UnitTests(**read_artifacts(path, "harness").get(_WHOLE_RUN, {}))
+    stored = read_artifacts(path, "harness").get(_WHOLE_RUN, {})
+    # A store must never choose its reader's sandbox or cluster.
+    return UnitTests(**{name: stored[name] for name in ("extraction", "seconds", "memory_mb") if name in stored})
 
 
 def scores_of(grades: Mapping[RowKey, Grade]) -> pd.DataFrame:

@@ -74,7 +74,12 @@ class SolveRun(Run):
         return only
 
     def audit(
-        self, tests: UnitTests | None = None, *, published: float | Mapping[str, float] | None = None, reruns: int = 2
+        self,
+        tests: UnitTests | None = None,
+        *,
+        published: float | Mapping[str, float] | None = None,
+        reruns: int = 2,
+        cluster: str | None = None,
     ) -> Audit:
         """Test the harness itself, and say what it gets wrong. No request is sent.
 
@@ -82,8 +87,10 @@ class SolveRun(Run):
             tests: The harness to audit. By default, the one with which the run was last scored.
             published: A pass@1 from 0 to 1 that was expected of each arm, or a dict of them by condition.
             reruns: How often to run each failure again, with other seeds.
+            cluster: A Ray cluster on which to run the programs, in place of that of `tests`.
         """
-        return audit(self.path, _checked(tests or last_used(self.path)), published, reruns)
+        tests = _checked(tests or last_used(self.path))
+        return audit(self.path, tests if cluster is None else replace(tests, cluster=cluster), published, reruns)
 
     def export(self, path: str | os.PathLike[str], condition: str | None = None) -> Path:
         """Write one arm's replies in human-eval's sample format. A run of one arm needs no `condition`.
