@@ -3,9 +3,12 @@
 import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
+from contextvars import copy_context
 from typing import TypeVar
 
 import anyio
+
+from .watching import heed_stop
 
 T = TypeVar("T")
 SLICE_SECONDS = 0.1
@@ -16,8 +19,9 @@ def wait_for(work: Callable[[], Awaitable[T]], tick: Callable[[], None] = lambda
     """Run `work` on a private loop and return its result, calling `tick` on this thread meanwhile.
 
     A notebook's own loop is busy with the cell, so the work gets a daemon thread. An interrupt cancels it, waits a
-    bounded time for its clean-up, and is then raised.
+    bounded time for its clean-up, and is then raised. So is a stop of a call that runs in the background.
     """
+    heed_stop()
     result: Future[T] = Future()
     stop, ended = threading.Event(), threading.Event()
 
@@ -44,8 +48,9 @@ def wait_for(work: Callable[[], Awaitable[T]], tick: Callable[[], None] = lambda
             ended.set()
 
     try:
-        threading.Thread(target=run, name="diptych", daemon=True).start()
+        threading.Thread(target=copy_context().run, args=(run,), name="diptych", daemon=True).start()
         while not ended.wait(SLICE_SECONDS):
+            heed_stop()
             tick()
     finally:
         stop.set()

@@ -10,6 +10,7 @@ from typing import Any, Self
 from tqdm import tqdm
 
 from ..endpoints.reply import Reply
+from .watching import WATCH, Tally, heed_stop
 
 REDRAW_SECONDS = 0.5  # more often floods a notebook's front end
 LOG_SECONDS = 30.0
@@ -18,7 +19,8 @@ LOG_SECONDS = 30.0
 class Progress:
     """Counts finished requests on the engine's thread, and draws them on the caller's.
 
-    A notebook gets plain HTML, not a widget: saved widget state stops GitHub from showing a notebook.
+    A notebook gets plain HTML, not a widget: saved widget state stops GitHub from showing a notebook. A call that
+    runs in the background draws nothing, and its counts go to its watcher.
     """
 
     def __init__(self, planned: Mapping[str, int], shown: bool, noun: str = "requests") -> None:
@@ -29,15 +31,28 @@ class Progress:
         self._began = time.monotonic()
         self._drawn = self._began - REDRAW_SECONDS
         self._display: Any = None
+        self._tally: Tally | None = None
+        if (watch := WATCH.get()) is not None:
+            self._tally = watch.tallies.setdefault(noun, Tally())
+            if not self._tally.finished:
+                self._tally.began = self._began
+            for condition, count in planned.items():
+                self._tally.expect(condition, count)
+            watch.show = self._show
+            watch.planned.set()
 
     def expect(self, condition: str, more: int) -> None:
         """Change the number of requests that an arm has to make."""
         self.total += more
+        if self._tally is not None:
+            self._tally.expect(condition, more)
 
     def count(self, condition: str, reply: Reply) -> None:
         """Note one finished request."""
         self._statuses[reply.status] += 1
         self._first_error = self._first_error or reply.error or ""
+        if self._tally is not None:
+            self._tally.count(condition, reply)
 
     def __enter__(self) -> Self:
         return self
@@ -46,8 +61,14 @@ class Progress:
         self.draw(last=True)
 
     def draw(self, last: bool = False) -> None:
-        """Show the counts, unless that was done a moment ago."""
-        notebook = _in_notebook()
+        """Show the counts, unless that was done a moment ago. In the background, heed a stop instead."""
+        if self._tally is None:
+            self._show(last)
+        elif not last:
+            heed_stop()
+
+    def _show(self, last: bool = False) -> None:
+        notebook = in_notebook()
         live = notebook or sys.stderr.isatty()
         now = time.monotonic()
         if not (self._shown and self.total) or (
@@ -81,6 +102,7 @@ class Progress:
             self._display.update(bundle, raw=True)
 
 
-def _in_notebook() -> bool:
+def in_notebook() -> bool:
+    """Return whether this process is a Jupyter kernel."""
     ipython = sys.modules.get("IPython")
     return ipython is not None and hasattr(ipython.get_ipython(), "kernel")

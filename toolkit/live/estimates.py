@@ -1,0 +1,108 @@
+"""From pieces of work to an arm's requests and tokens, each with how far it can be trusted."""
+
+import math
+from collections.abc import Iterable, Sequence
+from statistics import fmean
+from typing import NamedTuple
+
+from .pieces import Piece
+
+EXACT, ABOUT, AT_MOST, UP_TO, AT_LEAST, UNKNOWN = (
+    "exact",
+    "about",
+    "at most",
+    "up to about",
+    "at least about",
+    "unknown",
+)
+
+
+class Amount(NamedTuple):
+    """A number, its basis, and a sentence on where it comes from."""
+
+    value: float
+    basis: str
+    source: str = ""
+
+
+NOTHING, NO_IDEA = Amount(0, EXACT), Amount(math.nan, UNKNOWN)
+
+
+def added(amounts: Iterable[Amount]) -> Amount:
+    """Return the sum, which is as uncertain as its parts together."""
+    amounts = list(amounts)
+    bases = {each.basis for each in amounts} - {EXACT}
+    if UNKNOWN in bases or (AT_LEAST in bases and bases & {AT_MOST, UP_TO}):
+        return NO_IDEA
+    basis = min(bases, default=EXACT) if len(bases) < 2 else AT_LEAST if AT_LEAST in bases else UP_TO
+    return Amount(sum(each.value for each in amounts), basis)
+
+
+def estimate(own: Sequence[Piece], siblings: Sequence[Piece], reference: str, fixed: bool) -> dict[str, Amount]:
+    """Return what an arm still needs. It learns from its own finished pieces, or else from its model's.
+
+    `reference` says what the pieces' reference lengths are of, and `fixed` that a piece is exactly one request.
+    """
+    due = [each for each in own if each.paid is None and each.model is not None]
+    if not due:
+        return dict.fromkeys(("requests", "prompt_tokens", "completion_tokens", "completion_limit"), NOTHING)
+    limit = _amount(sum(each.cap * each.most_requests for each in due), AT_MOST)
+    requests = Amount(len(due), EXACT) if fixed else _requests(due, _teachers(own, siblings, "requests")[0])
+    completion = _completion(due, *_teachers(own, siblings, "completion"), reference, limit)
+    prompt = _prompt(due, *_teachers(own, siblings, "prompt"), completion)
+    return {"requests": requests, "prompt_tokens": prompt, "completion_tokens": completion, "completion_limit": limit}
+
+
+def _teachers(own: Sequence[Piece], siblings: Sequence[Piece], field: str) -> tuple[list[tuple[Piece, int]], str]:
+    for pieces, whose in ((own, "this condition"), (siblings, "the same model under other conditions")):
+        if known := [(each, count) for each in pieces if (count := getattr(each.paid, field, None)) is not None]:
+            return known, f"the server's counts for {whose} ({len(known):,} in the store)"
+    return [], ""
+
+
+def _requests(due: Sequence[Piece], known: Sequence[tuple[Piece, int]]) -> Amount:
+    if known:
+        return Amount(len(due) * fmean(count for _, count in known), ABOUT)
+    usual = _amount(sum(each.requests for each in due), ABOUT)
+    return usual if usual.basis != UNKNOWN else _amount(sum(each.most_requests for each in due), AT_MOST)
+
+
+def _completion(
+    due: Sequence[Piece], known: Sequence[tuple[Piece, int]], source: str, reference: str, limit: Amount
+) -> Amount:
+    def capped(lengths: Iterable[float]) -> float:
+        # With no cap the product is NaN, and `min` then keeps its first argument.
+        return sum(min(length, each.cap * each.most_requests) for length, each in zip(lengths, due, strict=True))
+
+    if known:
+        mean = fmean(count for _, count in known)
+        return Amount(capped([mean] * len(due)), ABOUT, f"Completion tokens follow {source}.")
+    if references := [each.reference for each in due if not math.isnan(each.reference)]:
+        mean = fmean(references)
+        total = capped(mean if math.isnan(each.reference) else each.reference for each in due)
+        return Amount(total, ABOUT, f"Completion tokens assume {reference}. A model may write many times as much.")
+    usual = _amount(sum(each.cap * each.requests for each in due), UP_TO)
+    if limit.basis != UNKNOWN:
+        likely = limit if usual.basis == UNKNOWN or usual.value == limit.value else usual
+        return likely._replace(source="Completion tokens assume that every reply reaches max_tokens.")
+    return NO_IDEA._replace(source="Nothing tells or limits the completion tokens.")
+
+
+def _prompt(due: Sequence[Piece], known: Sequence[tuple[Piece, int]], source: str, completion: Amount) -> Amount:
+    reply = 0 if completion.basis == UNKNOWN else completion.value / len(due)
+
+    def size(pieces: Iterable[Piece]) -> float:
+        return sum(each.prompt + each.echoes * reply for each in pieces)
+
+    if known:
+        ratio = size(due) / (size(each for each, _ in known) or math.nan)
+        ratio = len(due) / len(known) if math.isnan(ratio) else ratio
+        return Amount(ratio * sum(count for _, count in known), ABOUT, f"Prompt tokens are scaled to {source}.")
+    if math.isnan(size(due)):
+        return NO_IDEA._replace(source="Prompt tokens depend on what the environment says.")
+    basis = {UNKNOWN: AT_LEAST, ABOUT: ABOUT}.get(completion.basis, UP_TO) if any(e.echoes for e in due) else ABOUT
+    return Amount(size(due), basis, "Prompt tokens are estimated from the text, without the model's tokeniser.")
+
+
+def _amount(value: float, basis: str) -> Amount:
+    return NO_IDEA if math.isnan(value) else Amount(value, basis)
