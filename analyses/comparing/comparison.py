@@ -84,7 +84,10 @@ class Comparison:
 
     @property
     def verdict(self) -> Verdict:
-        """One of "different", "negligible" (real, but inside the margin), "equivalent" and "inconclusive"."""
+        """One of "different", "negligible" (real, but inside the margin), "equivalent" and "inconclusive".
+
+        An unfinished run is always inconclusive: whoever watches for a verdict will in time see a false one.
+        """
         return self._verdict_of(Finding(self.difference, self.low, self.high, self.p_value))
 
     @property
@@ -102,9 +105,9 @@ class Comparison:
     def non_inferior(self) -> bool | None:
         """Whether harm as large as the margin is ruled out, whatever the missing scores may be.
 
-        None without a margin and a known range.
+        None without a margin and a known range, or while the run is unfinished.
         """
-        if self.margin is None or self.bounds is None:
+        if self.margin is None or self.bounds is None or self.unfinished:
             return None
         findings = (self, *self._workings.extremes)
         return all((-each.low if self.higher_is_better else each.high) < self.margin for each in findings)
@@ -182,7 +185,7 @@ class Comparison:
 
         None if there is a verdict, or if no number would do: the arms tie and equivalence cannot be claimed.
         """
-        if self.verdict != "inconclusive":
+        if self.verdict != "inconclusive" or self.unfinished:
             return None
         method = self._workings.method
         alpha = replace(method.design, reached=max(self.looks, default=0)).interval_alpha(method.alpha, method.binary)
@@ -237,6 +240,8 @@ class Comparison:
         return card_html(self.summary, wording.details(self), self.warnings)
 
     def _verdict_of(self, finding: Finding) -> Verdict:
+        if self.unfinished:
+            return "inconclusive"
         return finding.verdict(self._workings.method.alpha, self.margin if self.bounds else None)
 
     @property

@@ -10,6 +10,7 @@ from .markup import Details, counted, decimal, one_line, p_text, percent
 if TYPE_CHECKING:
     from .comparison import Comparison
 
+NO_VERDICT = "The run is unfinished, so there is no verdict yet"
 UNPLANNED = "this look at the data was unplanned, so a wrong verdict is likelier than stated"
 
 
@@ -22,10 +23,11 @@ def span(result: Comparison, low: float, high: float) -> str:
 
 
 def summary(result: Comparison) -> str:
-    opening = "The run is unfinished; so far, " if result.unfinished else ""
-    verdict = result.verdict if opening else result.verdict.capitalize()
+    if result.unfinished:
+        candidate, baseline = _arms(result)
+        return one_line(f"{NO_VERDICT}. So far: {candidate} against {baseline}{_subject(result)} {_evidence(result)}.")
     body = _detected(result) if result.detected else _undetected(result)
-    return one_line(f"{opening}{verdict}: {'; '.join([body, *_reservations(result)])}.")
+    return one_line(f"{result.verdict.capitalize()}: {'; '.join([body, *_reservations(result)])}.")
 
 
 def _subject(result: Comparison) -> str:

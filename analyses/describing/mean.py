@@ -11,7 +11,7 @@ from ..arguments import Bounds, number
 from ..comparing.markup import Details, card_html, card_text, counted, decimal, one_line, p_text, percent
 from ..comparing.options import Options, Weight
 from ..comparing.paired import observed_reach, weigh
-from ..comparing.wording import UNPLANNED, missing_clause
+from ..comparing.wording import NO_VERDICT, UNPLANNED, missing_clause
 from ..errors import InputError
 from ..inference.detection import inverted_test
 from ..inference.intervals import Interval, guarded_interval, weighted_mean, wilson_interval
@@ -56,7 +56,7 @@ class Estimate:
     @property
     def passed(self) -> bool:
         """Whether to open a release gate: a finished run passed, whatever its missing scores may be."""
-        return self.verdict == "pass" and not self.missing_could_overturn and not self.unfinished
+        return self.verdict == "pass" and not self.missing_could_overturn
 
     @property
     def summary(self) -> str:
@@ -65,6 +65,8 @@ class Estimate:
             f'"{self.condition}" scores {self._amount(self.mean)}{f" on {self.metric}" if self.metric else ""} '
             f"({percent(self.confidence)} interval {self._span(self.low, self.high)}, {counted(self.items, 'item')})"
         )
+        if self.unfinished:
+            return one_line(f"{NO_VERDICT if self.verdict else 'The run is unfinished'}. So far, {text}.")
         if self.verdict:
             side = "above" if self.low > (self.threshold or 0) else "below"
             side = "which may be on either side of" if self.verdict == "inconclusive" else f"clearly {side}"
@@ -72,7 +74,6 @@ class Estimate:
         if missing := sum(self.failures.values()):
             clause = missing_clause(missing, self.failure_policy, self.missing_could_overturn)
             text += f"; {clause}" if self.verdict else f", with {counted(missing, 'score')} missing"
-        text = ("the run is unfinished; so far, " if self.unfinished else "") + text
         return one_line(text[0].upper() + text[1:] + (f"; {UNPLANNED}." if self.unplanned_look else "."))
 
     def to_dict(self) -> dict[str, Any]:
@@ -128,6 +129,8 @@ def estimate(
     mean, items, interval = _fit(turns, arm.mean, scale, options)
     low, high = interval(alpha)
     verdict = _gate((low, high), threshold, scale)
+    if verdict and any(kind in UNFINISHED for kind in lost):
+        verdict = "inconclusive"
     extremes = [_fit(turns, filled, scale, options) for filled in (arm.floor, arm.ceiling)]
     nominal = None if threshold is None else inverted_test(interval, threshold) * design.alpha(options.alpha) / alpha
     unknown = bool(lost) and scale.bounds is None

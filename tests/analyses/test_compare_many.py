@@ -96,7 +96,7 @@ def test_tables_mark_reservations(graded):
     scores = graded.assign(status=np.where(graded.index % 7 == 0, "pending", "ok"), unplanned_looks=1)
     text = compare_many(scores, "a", margin=0.1).to_markdown()
     assert "equivalent†‡§" in text
-    assert "§ The run is unfinished." in text
+    assert "§ The run is unfinished" in text
 
 
 def test_methods_say_what_was_done(graded, flipped):

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from diptych.analyses import InputError, compare
+from diptych.analyses import InputError, compare, estimate
 
 
 def fail(scores, condition, items, status="timeout", turn=None):
@@ -86,6 +86,15 @@ def test_unfinished_run(flipped, status):
     result = compare(fail(flipped(0, 0, 20), "b", range(8), status), "a", "b", failures="worst")
     assert (result.unfinished, result.missing, result.difference) == (True, 8, 0)
     assert result.summary.startswith("The run is unfinished")
+
+
+@pytest.mark.parametrize("flips", [(0, 60, 140), (0, 0, 200)])
+def test_an_unfinished_run_has_no_verdict_however_clear_it_looks(flipped, flips):
+    failed, waiting = (fail(flipped(*flips), "b", [199], status) for status in ("timeout", "pending"))
+    assert compare(failed, "a", "b", margin=0.1).verdict != "inconclusive"
+    result = compare(waiting, "a", "b", margin=0.1)
+    assert (result.verdict, result.direction, result.non_inferior, result.more_items) == ("inconclusive", *[None] * 3)
+    assert [estimate(each, "b", threshold=0.5).verdict for each in (failed, waiting)] == ["pass", "inconclusive"]
 
 
 def test_unpaired_items_are_named_and_count_as_missing(flipped):

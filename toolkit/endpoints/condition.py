@@ -22,6 +22,7 @@ _RESERVED = {
     "messages": "the conversations",
     "stream": "stream=",
     "n": "samples= when you run it, since servers ignore or refuse n",
+    **dict.fromkeys(("api_key", "extra_headers", "headers"), "the endpoint's api_key_env= or headers=, never stored"),
 }
 
 

@@ -57,7 +57,7 @@ def _by_position(index: Path, issued: dict[str, Events]) -> list[Outside]:
         phases = json.loads(decode(read_bytes(index), str(index)))
         positions: dict[str, int] = phases["performance"] if len(phases) > 1 else next(iter(phases.values()))
         order = sorted((uuid for uuid in issued if uuid in positions), key=positions.__getitem__)
-    except (ValueError, KeyError, TypeError, AttributeError, StopIteration):
+    except (ValueError, KeyError, TypeError, AttributeError, StopIteration, RecursionError):
         raise InputError(f"{index} should map the phase 'performance' to each request's position.") from None
     if (found := [positions[uuid] for uuid in order]) != list(range(len(order))):
         raise InputError(f"{index} skips or repeats positions ({shown(found)}), so its replies can't be matched.")
