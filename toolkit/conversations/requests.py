@@ -5,6 +5,7 @@ from typing import Any
 
 from ..endpoints.condition import Condition, dialect_of, request_settings, with_extra
 from ..endpoints.reply import Reply
+from ..endpoints.routes import FixedMessage
 from ..errors import InputError
 from .conversation import Conversation, Message, Turn
 from .salt import TEXT_SALTS, salt_value, salted
@@ -50,7 +51,7 @@ class History:
         self._read = turn.end
 
     def _add(self, message: Message) -> None:
-        message = dict(message)
+        message = FixedMessage(message)
         if (reasoning := message.pop("reasoning_content", None)) and self._dialect.reasoning_field != "strip":
             message[self._dialect.reasoning_field] = reasoning
         self._sent.append(message)

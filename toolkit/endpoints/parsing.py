@@ -10,6 +10,7 @@ from .reply import Reply
 from .routes import CHAT, Route
 
 MAX_REPLY_BYTES = 128 * 2**20
+_first_value = json.JSONDecoder().raw_decode
 
 
 async def read_reply(chunks: AsyncIterator[bytes], streamed: bool, sent: float, route: Route = CHAT) -> Reply:
@@ -22,7 +23,7 @@ async def read_reply(chunks: AsyncIterator[bytes], streamed: bool, sent: float, 
         pending += chunk
         if streamed and b"\n" in chunk:
             *lines, pending = pending.split(b"\n")
-            for line in lines:
+            for line in filter(None, lines):
                 draft.read_line(line)
     if not streamed:
         draft.read(pending, "message")
@@ -74,7 +75,8 @@ class _Draft:
         self.call_pieces: list[Any] = []
         self.logprobs: list[dict[str, Any]] = []
         self.usage: dict[str, Any] = {}
-        self.names: dict[str, str] = {}
+        self.model: Any = None
+        self.fingerprint: Any = None
         self.finish_reason: str | None = None
         self.has_choice = False
         self.first_token: float | None = None
@@ -95,31 +97,33 @@ class _Draft:
             if event.get("error") or event.get("object") == "error":
                 raise from_event(event.get("error") or event)
             event = self.route.as_chat(event, part)
-            self.usage = dict(event.get("usage") or self.usage)
-            self.names |= {key: _joined([str(event[key])]) for key in ("model", "system_fingerprint") if event.get(key)}
-            for choice in (event.get("choices") or [])[:1]:
-                self._read_choice(choice, part)
+            if usage := event.get("usage"):
+                self.usage = dict(usage)
+            self.model = event.get("model") or self.model
+            self.fingerprint = event.get("system_fingerprint") or self.fingerprint
+            if choices := event.get("choices"):
+                self._read_choice(choices[0], part)
         except (AttributeError, KeyError, TypeError, ValueError):
             raise Failure("bad_response", f"The response is no {self.route.answer}: {_excerpt(raw)}") from None
 
     def _read_choice(self, choice: dict[str, Any], part: str) -> None:
-        self.has_choice = choice.get(part) is not None
-        message = choice.get(part) or {}
+        self.has_choice = (message := choice.get(part)) is not None
+        message = message or {}
         content = _text(message.get("content") or message.get("refusal"))
         reasoning = _text(message.get("reasoning_content") or message.get("reasoning"))
-        calls = [dict(call) for call in message.get("tool_calls") or []]
-        if part == "message":
-            calls = [call | {"index": position} for position, call in enumerate(calls)]
+        if calls := message.get("tool_calls") or []:
+            calls = [dict(call, index=n) if part == "message" else dict(call) for n, call in enumerate(calls)]
         if content or reasoning or calls:
             self.last_token = time.perf_counter()
             self.first_token = self.first_token or self.last_token
             self.content.append(content)
             self.reasoning.append(reasoning)
             self.call_pieces += calls
-        for token in (choice.get("logprobs") or {}).get("content") or []:
-            self.logprobs.append(_token(token) | {"top_logprobs": list(map(_token, token.get("top_logprobs") or []))})
+        if logprobs := choice.get("logprobs"):
+            for each in logprobs.get("content") or []:
+                self.logprobs.append(_token(each) | {"top_logprobs": list(map(_token, each.get("top_logprobs") or []))})
         if reason := choice.get("finish_reason"):
-            self.finish_reason = _joined([str(reason.get("type") if isinstance(reason, dict) else reason)])
+            self.finish_reason = _name(reason.get("type") if isinstance(reason, dict) else reason)
 
     def reply(self, sent: float, streamed: bool) -> Reply:
         try:
@@ -144,14 +148,16 @@ class _Draft:
             logprobs=self.logprobs or None,
             ttft=ttft,
             tpot=tpot,
-            model=self.names.get("model"),
-            system_fingerprint=self.names.get("system_fingerprint"),
+            model=_name(self.model) if self.model else None,
+            system_fingerprint=_name(self.fingerprint) if self.fingerprint else None,
         )
 
 
 def _decoded(raw: bytearray) -> Any:
     try:
-        return json.loads(raw.decode(errors="replace"))
+        text = raw.decode(errors="replace").strip()
+        value, end = _first_value(text)  # json.loads takes half as long again, on every token
+        return value if end == len(text) else json.loads(text)
     except (ValueError, RecursionError):
         page = raw.lstrip()[:15].lower().startswith((b"<!doctype", b"<html"))
         raise Failure(
@@ -179,6 +185,10 @@ def _joined(parts: list[str]) -> str:
     """Join text. A surrogate pair split between deltas is mended, and a lone half, which can't be saved, replaced."""
     text = "".join(parts)
     return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def _name(value: Any) -> str:
+    return _joined([str(value)])
 
 
 def _token(entry: dict[str, Any]) -> dict[str, Any]:

@@ -1,11 +1,22 @@
 """The ways to ask a server for text. Each takes a chat-style body, and gives its answer the shape of a chat reply."""
 
+import json
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 from .failures import Failure
 
 Json = dict[str, Any]
+_compact = json.JSONEncoder(separators=(",", ":")).encode
+
+
+class FixedMessage(Json):
+    """A message that will not change again, so it is encoded once, however many later turns carry it."""
+
+    @cached_property
+    def encoded(self) -> str:
+        return _compact(self)
 
 
 class Route:
@@ -16,10 +27,19 @@ class Route:
     """Whether a stream is one JSON object a line, in place of server-sent events."""
 
     def address(self, url: str) -> str:
-        return "/chat/completions"
+        return url + "/chat/completions"
 
     def request(self, body: Mapping[str, Any]) -> Mapping[str, Any]:
         return body
+
+    def encode(self, body: Mapping[str, Any]) -> bytes:
+        """Return the request as it goes over the wire."""
+        request = dict(self.request(body))
+        if not isinstance(request.get("messages"), list):
+            return _compact(request).encode()
+        parts = [each.encoded if isinstance(each, FixedMessage) else _compact(each) for each in request.pop("messages")]
+        rest = "," + _compact(request)[1:] if request else "}"
+        return f'{{"messages":[{",".join(parts)}]{rest}'.encode()
 
     def as_chat(self, event: Json, part: str) -> Json:
         """Return a body or a stream's event as a chat server sends it. `part` is "message" or "delta"."""
@@ -32,7 +52,7 @@ class _Completions(Route):
     answer = "completion"
 
     def address(self, url: str) -> str:
-        return "/completions"
+        return url + "/completions"
 
     def request(self, body: Mapping[str, Any]) -> Mapping[str, Any]:
         names = {"max_completion_tokens": "max_tokens", "top_logprobs": "logprobs"}

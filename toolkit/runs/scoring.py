@@ -55,7 +55,7 @@ def apply_scorer(scorer: Any, metric: str, rows: pd.DataFrame, references: Refer
     needs_reference = _needs_reference(scorer)
     results: list[tuple[float, str]] = []
     errors: list[Exception] = []
-    for case, turn, reply in zip(rows["case"], rows["turn"], replies_in(rows), strict=True):
+    for case, turn, reply in zip(rows["case"].tolist(), rows["turn"].tolist(), replies_in(rows), strict=True):
         arguments = (reply, references(case, turn)) if needs_reference else (reply,)
         try:
             score = None if arguments[-1] is None else scorer(*arguments)

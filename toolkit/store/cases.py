@@ -3,9 +3,11 @@
 import hashlib
 import json
 import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
+
+_in_order = json.JSONEncoder(sort_keys=True).encode
 
 
 @dataclass(frozen=True)
@@ -25,17 +27,38 @@ class Case:
     def hash(self) -> str:
         """Return the hash of the item and content. Empty fields are left out, so that a release can add some."""
         content = {name: value for name, value in self.content.items() if value}
-        return _sha256(json.dumps([self.item, content], sort_keys=True))
+        return _sha256(_in_order([self.item, content]))
 
     def payload(self) -> bytes:
         """Return the content and details as they are stored: JSON, compressed with zlib."""
-        return zlib.compress(json.dumps([self.content, self.details]).encode(), 1)
+        return zlib.compress(json.dumps([dict(self.content), dict(self.details)]).encode(), 1)
 
 
-def unpack(payload: bytes) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Return the content and details in a stored payload."""
-    content, details = json.loads(zlib.decompress(payload))
-    return content, details
+def unpack(payload: bytes) -> tuple[Mapping[str, Any], Mapping[str, Any]]:
+    """Return the content and details in a stored payload. They are decoded when first read, and many never are."""
+    shared: list[Any] = [payload]
+    return _Packed(shared, 0), _Packed(shared, 1)
+
+
+class _Packed(Mapping[str, Any]):
+    __slots__ = ("_part", "_shared")
+
+    def __init__(self, shared: list[Any], part: int) -> None:
+        self._shared, self._part = shared, part
+
+    def _fields(self) -> dict[str, Any]:
+        if isinstance(payload := self._shared[0], bytes):
+            self._shared[0] = json.loads(zlib.decompress(payload))
+        return self._shared[0][self._part]
+
+    def __getitem__(self, name: str) -> Any:
+        return self._fields()[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._fields())
+
+    def __len__(self) -> int:
+        return len(self._fields())
 
 
 def rank(item: str) -> int:

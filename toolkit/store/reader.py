@@ -117,11 +117,12 @@ def read_snapshot(path: Path, moves: bool = False) -> Snapshot:
             row["id"]: Case(row["id"], row["item"], row["turns"], *unpack(row["payload"]), json.loads(row["metadata"]))
             for row in connection.execute("SELECT * FROM cases ORDER BY rowid")
         }
-        records = [tuple(row) for row in connection.execute(_MOVES if moves else _PLANNED)]
+        connection.row_factory = None
+        records = connection.execute(_MOVES if moves else _PLANNED).fetchall()
     columns = ["condition", "item", "case", "turn", "sample", "launch", *REPLY_COLUMNS]
     rows = pd.DataFrame(records, columns=columns, dtype=object).astype(_TYPES)
-    rows["tool_calls"] = pd.Series([json.loads(calls or "[]") for calls in rows["tool_calls"]], dtype=object)
-    rows["logprobs"] = pd.Series([json.loads(tokens or "null") for tokens in rows["logprobs"]], dtype=object)
+    rows["tool_calls"] = _decoded(rows["tool_calls"], "[]")
+    rows["logprobs"] = _decoded(rows["logprobs"], "null")
     rows.loc[rows["status"] != "ok", ["content", "reasoning"]] = None
     _restore_zero_hits(rows)
     return Snapshot(**vars(contents), cases=cases, rows=rows)
@@ -165,6 +166,11 @@ def _contents(connection: sqlite3.Connection) -> Contents:
     }
     hashes = [(case, digest) for case, digest in connection.execute("SELECT id, hash FROM cases")]
     return Contents(meta, arms, launches, data_hash(hashes))
+
+
+def _decoded(cells: pd.Series, absent: str) -> pd.Series:
+    """Decode a column of JSON as one array, which is several times as fast as cell by cell."""
+    return pd.Series(json.loads(f"[{','.join(cell or absent for cell in cells.tolist())}]"), dtype=object)
 
 
 def _restore_zero_hits(rows: pd.DataFrame) -> None:

@@ -23,7 +23,8 @@ def save_scores(path: Path, scored: pd.DataFrame, traits: Mapping[str, Mapping[s
             connection.execute(upsert, (metric, json.dumps(described)))
             connection.execute("DELETE FROM scores WHERE metric = ?", (metric,))
         insert = "INSERT INTO scores (condition, case_id, turn, sample, metric, score, status) VALUES (?,?,?,?,?,?,?)"
-        connection.executemany(insert, scored[[*KEY, "metric", "score", "status"]].itertuples(index=False, name=None))
+        columns = (scored[name].tolist() for name in (*KEY, "metric", "score", "status"))
+        connection.executemany(insert, zip(*columns, strict=True))
 
 
 def read_scores(path: Path) -> tuple[pd.DataFrame, dict[str, dict[str, Any]]]:

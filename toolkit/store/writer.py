@@ -32,8 +32,13 @@ _SAVE = (
 def store_path(store: str | os.PathLike[str] | None) -> Path:
     """Return where a run is kept. One that names no store gets a new file in the cache, so nothing paid is lost."""
     if store is None:
-        (folder := cache_folder() / "runs").mkdir(parents=True, exist_ok=True)
-        handle, store = tempfile.mkstemp(".db", time.strftime("%Y-%m-%d-%H%M%S-"), folder)
+        folder = cache_folder() / "runs"
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            handle, store = tempfile.mkstemp(".db", time.strftime("%Y-%m-%d-%H%M%S-"), folder)
+        except OSError as error:
+            fix = "Pass store=, or set DIPTYCH_CACHE."
+            raise StoreError(f"Cannot keep a run in {folder}: {error.strerror}. {fix}") from None
         os.close(handle)
     if not isinstance(store, str | os.PathLike):
         raise InputError(f"store= needs the path of a file, such as 'run.db', not {store!r}.")
@@ -67,7 +72,7 @@ class Writer:
         known = dict(self.connection.execute("SELECT id, hash FROM cases").fetchall())
         hashes, changed = [], []
         for case in cases:
-            digest, metadata = case.hash(), json.dumps(dict(case.metadata))
+            digest, metadata = case.hash(), json.dumps(dict(case.metadata)) if case.metadata else "{}"
             hashes.append((case.id, digest))
             if case.id not in known:
                 row = (case.id, case.item, rank(case.item), case.turns, digest, metadata, case.payload())
