@@ -58,7 +58,10 @@ class Live(Generic[T]):
 
     def __init__(self, call: Call, place: tuple[Any, Any]) -> None:
         self._call, self._place = call, place
-        self._store = call.store or (store_path(None) if "store" in call.arguments else None)
+        self._store = call.store
+        if self._store is None and "store" in call.arguments:
+            self._store = store_path(None)
+            self._store.unlink()  # only its name is needed, and a call that is refused should leave nothing
         self._watch, self._ended = Watch(), threading.Event()
         self._ended.set()
         self._result: Any = None
@@ -133,8 +136,6 @@ class Live(Generic[T]):
             self._watch = Watch({noun: tally.resumed() for noun, tally in self._watch.tallies.items()})
             self._result, self._error, self._unseen, self._began = None, None, True, time.monotonic()
             _route_warnings()
-            # Thread pools finish their whole queue before `atexit` is reached; this hook comes before them.
-            getattr(threading, "_register_atexit", atexit.register)(_stop_all)
             self._ended.clear()
             threading.Thread(target=self._work, name="diptych live", daemon=True).start()
         if self._panel is not None:
@@ -219,4 +220,7 @@ def _stop_all() -> None:
     for live in _LIVES:
         if live.state == "failed" and live._unseen:
             log.warning("%s failed: %s", live._title(), live._error)
-    _LIVES.clear()
+
+
+# Thread pools finish their whole queue before `atexit` is reached; this hook comes before them.
+getattr(threading, "_register_atexit", atexit.register)(_stop_all)

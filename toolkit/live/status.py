@@ -11,11 +11,11 @@ from ..engine.watching import Count, Tally, Watch
 from ..viewing.text import block, brief, line, shortened
 
 ACTIVE = ("running", "stopping")
-NAME_CHARACTERS, MESSAGE_CHARACTERS = 40, 1500
+NAME_CHARACTERS, MESSAGE_CHARACTERS = 32, 1500
 MOST_FAILURES = 10
 _BLUE, _GREEN, _AMBER, _RED = "#3b82c4", "#3a9a5c", "#c98a1b", "#d9534f"  # legible on white and on black
 _COLOURS = {"running": _BLUE, "stopping": _AMBER, "stopped": _AMBER, "finished": _GREEN, "failed": _RED}
-_CELL = "padding:2px 14px 2px 0;white-space:nowrap;font-variant-numeric:tabular-nums;text-align:"
+_CELL = "padding:2px 14px 2px 0;font-variant-numeric:tabular-nums;text-align:"
 
 
 @dataclass(frozen=True)
@@ -110,7 +110,7 @@ def html_table(heads: Sequence[str], rows: Sequence[Sequence[str]], left: int = 
     """Return a table of cells that are HTML already. The first `left` columns are words, and the rest numbers."""
 
     def row(tag: str, cells: Sequence[str]) -> str:
-        sides = ["left"] * left + ["right"] * len(cells)
+        sides = ["left"] * left + ["right;white-space:nowrap" if tag == "td" else "right"] * len(cells)
         inner = "".join(f'<{tag} style="{_CELL}{sides[at]}">{cell}</{tag}>' for at, cell in enumerate(cells))
         return f'<tr style="background:none">{inner}</tr>'
 

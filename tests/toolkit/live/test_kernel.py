@@ -1,0 +1,68 @@
+"""Cells in a real kernel, interrupted as the notebook's stop button does it."""
+
+import os
+
+import pytest
+from jupyter_client.manager import KernelManager
+
+from diptych import toolkit
+
+SECONDS = 240
+
+
+@pytest.fixture
+def kernel(tmp_path):
+    manager = KernelManager(transport="ipc", connection_file=str(tmp_path / "kernel.json"), ip=str(tmp_path / "k"))
+    manager.start_kernel(cwd=tmp_path, env=os.environ | {"IPYTHONDIR": str(tmp_path / "ipython")})
+    client = manager.client()
+    client.start_channels()
+    try:
+        client.wait_for_ready(SECONDS)
+        yield manager, client
+    finally:
+        client.stop_channels()
+        manager.shutdown_kernel(now=True)
+
+
+def test_an_interrupt_stops_its_own_cell_and_no_other(kernel, server, tmp_path, hang, until):
+    manager, client = kernel
+
+    def cell(code):
+        messages = []
+        reply = client.execute_interactive(code, timeout=SECONDS, output_hook=messages.append)["content"]
+        assert reply["status"] == "ok", reply
+        return [each["content"] for each in messages if each["msg_type"] in ("display_data", "stream")]
+
+    def interrupted(code, ready):
+        client.execute(code, stop_on_error=False)
+        until(ready)
+        manager.interrupt_kernel()
+        assert client.get_shell_msg(timeout=SECONDS)["content"]["ename"] == "KeyboardInterrupt"
+
+    def statuses():
+        return toolkit.open_run(tmp_path / "x.db").frame()["status"].value_counts().to_dict()
+
+    cell(
+        "import pathlib, time\nfrom diptych import toolkit\nchats = toolkit.demo_conversations().first_turns(1)[:10]\n"
+        f"arms = [toolkit.Condition('a', toolkit.Endpoint({server.url!r}, model='m', concurrency=1))]"
+    )
+    release = hang(server, 3)
+    interrupted("toolkit.replay(chats, arms, store='x.db')", lambda: len(server.requests) == 4)
+    until(lambda: server._in_flight == 0)
+    assert statuses() == {"ok": 3, "cancelled": 7}
+    assert len(server.requests) == 4
+
+    release()
+    hang(server, 6)
+    starting = "live = toolkit.start(toolkit.replay, chats, arms, store='x.db', margin=0.01)\ndisplay(live)"
+    (panel,) = cell(starting)
+    assert panel["data"].keys() == {"text/plain", "text/html", "application/vnd.jupyter.widget-view+json"}
+    for name, code in (("asleep", "time.sleep(600)"), ("waiting", "live.wait()")):
+        marked = f"pathlib.Path({name!r}).touch()\n{code}"
+        interrupted(marked, lambda name=name: (tmp_path / name).exists() and len(server.requests) == 7)
+    (again,) = cell(starting)
+    assert again["data"]["text/plain"].startswith("Running")
+    assert "Warning: With 10 items" in again["data"]["text/plain"]
+    assert (server._in_flight, len(server.requests)) == (1, 7)
+    cell("live.stop()")
+    assert statuses() == {"ok": 5, "cancelled": 5}

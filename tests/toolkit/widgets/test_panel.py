@@ -1,0 +1,71 @@
+import re
+import time
+
+import pytest
+
+from diptych import toolkit
+from diptych.toolkit.testing import Response
+from diptych.toolkit.widgets import panel as module
+
+HOSTILE = "<img src=x> $a$ 😀"
+
+
+@pytest.fixture
+def shown(monkeypatch):
+    """The bundles that reach the notebook, whether first shown or updated."""
+    bundles = []
+    monkeypatch.setattr(module, "REDRAW_SECONDS", 0.02)
+    for name in ("display", "update"):
+        monkeypatch.setattr(module.DisplayHandle, name, lambda self, bundle, raw: bundles.append(bundle))
+    return bundles
+
+
+def panel_of(live):
+    live._ipython_display_()
+    return live._panel
+
+
+def see(panel, text):
+    deadline = time.monotonic() + 120
+    while text not in panel.status.value:
+        assert time.monotonic() < deadline, panel.status.value
+        time.sleep(0.02)
+
+
+def test_the_buttons_stop_and_resume(chats, arms, server, store, shown):
+    server.script = lambda request: Response("two words", delay=0 if len(server.requests) <= 4 else 600)
+    live = toolkit.start(toolkit.replay, chats(), arms, store=store)
+    panel = panel_of(live)
+    see(panel, "4 of 12 requests")
+    assert re.search(r"completion tokens a second · about [\d:]+ left", panel.status.value)
+    assert (panel.stop.disabled, panel.resume.disabled) == (False, True)
+    panel.stop.click()
+    see(panel, "Stopped")
+
+    other = toolkit.start(toolkit.replay, chats(), arms, samples=2, store=store)
+    panel.resume.click()
+    assert "is still running" in panel.problem.value
+    other.stop()
+
+    server.script = lambda request: "two words"
+    panel.resume.click()
+    live.wait()
+    assert (panel.stop.disabled, panel.resume.disabled, panel.problem.value) == (True, True, "")
+    assert "12 of 12 requests" in shown[-1]["text/html"]
+    assert re.search(r"a +6 / 6 +0 +\d+ +12\n", shown[-1]["text/plain"])
+
+
+def test_names_and_errors_stay_short_plain_text(chats, server, store, shown):
+    server.script = lambda request: Response("</code></pre><h1>$$x$$" + "y" * 10**6, status=400)
+    arms = [toolkit.Condition(HOSTILE + "z" * 10**4, server.endpoint())]
+    live = toolkit.start(toolkit.replay, chats(1, 1), arms, store=store.with_name("<i>$x$.db"))
+    live.wait()
+    panel = panel_of(live)
+    forecast = toolkit.forecast(toolkit.replay, chats(), arms)
+    for markup in (panel.status.value, shown[-1]["text/html"], forecast._repr_html_()):
+        assert len(markup) < 10_000
+        assert "&lt;img src=x&gt;" in markup
+        assert not re.search("<img|<h1|<i>", markup)
+        assert not re.search(r"\$[^<]*\$", re.sub("<pre.*?</pre>", "", markup, flags=re.DOTALL))
+    assert "&lt;h1&gt;$$x$$" in panel.status.value
+    assert not panel.resume.disabled  # failed requests can be sent again
