@@ -11,16 +11,22 @@ from itertools import islice
 import pandas as pd
 
 from ..errors import InputError
-from .records import MAX_LINE
+from .records import MAX_LINE, refuse_long_lines
+from .spreadsheets import unguarded
 from .values import Place, fold, shown
 
+MAX_COLUMNS = 100_000
 _DELIMITERS = "\t;,| "
 _SAMPLE = 200  # Rows that decide the delimiter and the header.
 Row = tuple[int, list[str]]
 
 
-def parse_delimited(text: str, name: str, expect: Collection[str] = ()) -> pd.DataFrame:
-    """Return the table in a text, indexed by line. A row that has one of the names in `expect` is the header."""
+def parse_delimited(text: str, name: str, expect: Collection[str] = (), *, guarded: bool = False) -> pd.DataFrame:
+    """Return the table in a text, indexed by line. A row that has one of the names in `expect` is the header.
+
+    A `guarded` text is as `save_csv` wrote it.
+    """
+    refuse_long_lines(text, name)
     if re.match(r"[^\r\n]*\0", text):
         raise InputError(f"{name} is not a text file. Save it as CSV, JSON Lines or Parquet.")
     # The limit belongs to the whole process, and its default is shorter than a long reply.
@@ -29,8 +35,13 @@ def parse_delimited(text: str, name: str, expect: Collection[str] = ()) -> pd.Da
     declared = re.match(r'\s*"?sep=(.)"?[^\w\r\n]*(?=[\r\n])', text, re.IGNORECASE)
     if declared:
         text = "\n" * declared[0].count("\n") + text[declared.end() :]
-    delimiter = declared[1] if declared else max(_DELIMITERS, key=lambda each: _fit(text, each, expected))
-    rows = list(_rows(text, delimiter, name, spaced=_is_spaced(text, delimiter, expected)))
+    delimiters = "," if guarded else declared[1] if declared else _DELIMITERS
+    delimiter = max(delimiters, key=lambda each: _fit(text, each, expected))
+    rows: list[Row] = []
+    for line, cells in _rows(text, delimiter, name, spaced=_is_spaced(text, delimiter, expected)):
+        if len(cells) > MAX_COLUMNS:
+            raise Place(name, "line", line).error(f"the row passes the limit of {MAX_COLUMNS:,} cells. Drop columns.")
+        rows.append((line, list(map(unguarded, cells)) if guarded else cells))
     if not rows:
         raise InputError(f"{name} is empty. Check that it was written or copied in full.")
     start = _header_index(rows[:_SAMPLE], expected)

@@ -13,8 +13,8 @@ from .text import FilePath, decode, read_bytes
 from .values import TOO_DEEP, Place, plain, shown
 
 MAX_LINE = 2**26
-# Between records: white space, comment lines, Markdown fences, and the byte-order marks of files joined with `cat`.
 MAX_LITERAL = 2**22  # characters; parsing Python takes far more memory than parsing JSON
+# Between records: white space, comment lines, Markdown fences, and the byte-order marks of files joined with `cat`.
 _GAP = re.compile(r"(?:[\s\ufeff]++|(?:#|//|```)[^\r\n]*+)*+")
 _START = re.compile(r'\{|\[\s*([\[{\]"]|$)')
 
@@ -44,6 +44,8 @@ def json_values(text: str, name: str) -> Iterator[tuple[Place, Any]]:
     start = _skip(text, 0)
     if start == len(text):
         raise InputError(f"{name} is empty. Check that it was written or copied in full.")
+    if text[start] != "[":  # an array is often saved as one line
+        refuse_long_lines(text, name)
     first, counted, line = start, 0, 1
     while start < len(text):
         line += text.count("\n", counted, start)
@@ -59,6 +61,17 @@ def json_values(text: str, name: str) -> Iterator[tuple[Place, Any]]:
             raise place.error(f"the record is longer than the limit of {MAX_LINE:,} characters. Shorten or split it.")
         yield place, plain(value, place)
         start = following
+
+
+def refuse_long_lines(text: str, name: str) -> None:
+    """Refuse a line past the limit before it is parsed, which can take dozens of times its size in memory."""
+    start = 0
+    while (end := start + MAX_LINE + 1) <= len(text):
+        last = max(text.rfind("\n", start, end), text.rfind("\r", start, end))
+        if last < 0:
+            place = Place(name, "line", max(text.count("\n", 0, start), text.count("\r", 0, start)) + 1)
+            raise place.error(f"the line is longer than the limit of {MAX_LINE:,} characters. Shorten or split it.")
+        start = last + 1
 
 
 def embedded_json(text: str, place: Place) -> Any:

@@ -8,6 +8,7 @@ import pandas as pd
 from ..errors import InputError
 from .delimited import parse_delimited
 from .records import as_record, is_json, json_values, unwrapped
+from .spreadsheets import is_guarded
 from .text import MAX_BYTES, FilePath, decode, read_bytes
 from .values import Place, plain
 
@@ -21,24 +22,24 @@ def read_table(path: FilePath, *, expect: Collection[str] = ()) -> pd.DataFrame:
     `expect` lists likely column names, which help to find a CSV's header under a title.
     """
     name = str(path)
-    content = _content(path)
+    content, guarded = _content(path)
     if isinstance(content, bytes):
         return _frame(_parquet_rows(content, name), name)
     if is_json(content):
         return _frame(_json_rows(content, name, _any_records), name)
-    return parse_delimited(content, name, expect)
+    return parse_delimited(content, name, expect, guarded=guarded)
 
 
 def read_rows(path: FilePath) -> Iterator[tuple[Place, Any]]:
     """Yield the values of a JSON file, or the rows of a table as dicts in which an empty cell is None."""
     name = str(path)
-    content = _content(path)
+    content, guarded = _content(path)
     if isinstance(content, bytes):
         yield from _parquet_rows(content, name)
     elif is_json(content) or ".json" in name.lower()[-9:]:
         yield from _json_rows(content, name, _pandas_records)
     else:
-        table = parse_delimited(content, name)
+        table = parse_delimited(content, name, guarded=guarded)
         for line, cells in zip(table.index, table.to_numpy(), strict=True):
             yield Place(name, "line", line), {key: cell or None for key, cell in zip(table, cells, strict=True)}
 
@@ -54,9 +55,11 @@ def frame_records(frame: pd.DataFrame, name: str) -> Iterator[tuple[Place, dict[
         yield place, plain(dict(zip(frame.columns, cells, strict=True)), place)
 
 
-def _content(path: FilePath) -> str | bytes:
+def _content(path: FilePath) -> tuple[str | bytes, bool]:
+    """Return a file's text, or Parquet's bytes, and whether `save_csv` wrote it."""
     data = read_bytes(path)
-    return data if data.startswith(b"PAR1") and b"\0" in data[:1000] else decode(data, str(path))
+    parquet = data.startswith(b"PAR1") and b"\0" in data[:1000]
+    return data if parquet else decode(data, str(path)), is_guarded(data)
 
 
 def _frame(rows: Iterable[tuple[Place, Any]], name: str) -> pd.DataFrame:

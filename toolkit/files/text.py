@@ -32,14 +32,14 @@ _OTHER_FILES = {
 _LEGACY = ["cp1252", "cp1250", "cp1251", "cp1253", "cp1255", "cp1256", "cp932", "cp949", "gb18030", "big5", "koi8_r"]
 
 
-def read_bytes(path: FilePath) -> bytes:
-    """Return a file's content, unpacked if it is gzip, whatever its name."""
+def read_bytes(path: FilePath, limit: int | None = None) -> bytes:
+    """Return a file's content, unpacked if it is gzip, whatever its name. `limit` is for a kind that is never large."""
     try:
         file = Path(path).expanduser()
-        if file.stat().st_size > MAX_BYTES:
-            raise _too_large(path)
+        if file.stat().st_size > (limit or MAX_BYTES):
+            raise _too_large(path, limit)
         with file.open("rb") as stream:
-            data = _read_within_limit(stream, path)
+            data = _read_within_limit(stream, path, limit)
     except FileNotFoundError:
         raise InputError(f"There is no file {path}. Check the path; the working folder is {Path.cwd()}.") from None
     except IsADirectoryError:
@@ -50,22 +50,28 @@ def read_bytes(path: FilePath) -> bytes:
         return data
     try:
         with gzip.GzipFile(fileobj=io.BytesIO(data)) as stream:
-            return _read_within_limit(stream, path)
+            while stream.read(2**20):  # Measured first, since a small file can unpack to more than there is memory.
+                if stream.tell() > (limit or MAX_BYTES):
+                    raise _too_large(path, limit)
+            size = stream.tell()
+            stream.seek(0)
+            return stream.read(size)
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"{path} is a damaged or incomplete gzip file ({error}). Copy it again.") from None
 
 
-def _read_within_limit(stream: io.BufferedIOBase, path: FilePath) -> bytes:
+def _read_within_limit(stream: io.BufferedIOBase, path: FilePath, limit: int | None) -> bytes:
     content = io.BytesIO()
     while chunk := stream.read(2**20):
         content.write(chunk)
-        if content.tell() > MAX_BYTES:
-            raise _too_large(path)
+        if content.tell() > (limit or MAX_BYTES):
+            raise _too_large(path, limit)
     return content.getvalue()
 
 
-def _too_large(path: FilePath) -> InputError:
-    return InputError(f"{path} holds more than the limit of {MAX_BYTES:,} bytes. Split it into smaller files.")
+def _too_large(path: FilePath, limit: int | None) -> InputError:
+    fix = "Check that it is the right file" if limit else "Split it into smaller files"
+    return InputError(f"{path} holds more than the limit of {limit or MAX_BYTES:,} bytes. {fix}.")
 
 
 def decode(data: bytes, name: str) -> str:

@@ -1,5 +1,6 @@
 """Writing a file whole or not at all."""
 
+import errno
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,6 +8,8 @@ from pathlib import Path
 
 from ..errors import InputError
 from .text import FilePath
+
+FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
 @contextmanager
@@ -22,4 +25,5 @@ def replacing(path: FilePath) -> Iterator[Path]:
         finally:
             draft.unlink(missing_ok=True)
     except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}. Choose another path.") from None
+        fix = "Free some space, or choose another path" if error.errno in FULL else "Choose another path"
+        raise InputError(f"Cannot write {path}: {error.strerror}. {fix}.") from None

@@ -6,7 +6,6 @@ import os
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Self
 
 import psutil
@@ -15,6 +14,7 @@ from ..cache import cache_folder
 from ..endpoints.dialects import dialect
 from ..endpoints.endpoint import Endpoint
 from ..errors import EndpointError, InputError
+from ..files.text import decode, read_bytes
 from .editions import Edition, Editions
 from .process import RefusedError, ServerProcess, find_program
 from .servers import SERVERS, Plan
@@ -23,6 +23,7 @@ from .templates import rendered_parts
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TIMEOUT_SECONDS = 1800.0
+MAX_TEMPLATE_BYTES = 2**20
 
 
 @dataclass
@@ -175,10 +176,8 @@ def _cores() -> int:
 
 def _template_text(template: str | os.PathLike[str] | None) -> str | None:
     if isinstance(template, os.PathLike):
-        try:
-            template = Path(template).expanduser().read_text(encoding="utf-8-sig")
-        except (OSError, UnicodeError) as error:
-            raise InputError(f"Cannot read template={template!r}: {error}. Pass a UTF-8 file, or its text.") from error
+        text = decode(read_bytes(template, MAX_TEMPLATE_BYTES), str(template))
+        template = text.replace("\r\n", "\n").replace("\r", "\n")
     if template is not None and "{{" not in template:
         raise InputError(
             f"template={template[:60]!r} has no placeholder. Pass a template's text, or a pathlib.Path to its file."

@@ -59,7 +59,7 @@ def llama(need):
         ({"parallel": 1.5}, "parallel=1.5"),
         ({"threads": True}, "threads=True"),
         ({"template": "chatml"}, "no placeholder"),
-        ({"template": Path("absent.tmpl")}, "Cannot read template="),
+        ({"template": Path("absent.tmpl")}, "no file absent.tmpl"),
         ({"model": "absent.gguf"}, "No file or folder"),
         ({"model": "./models/absent"}, "No file or folder"),
         ({"model": ""}, "No file or folder"),
