@@ -2,6 +2,7 @@
 
 import logging
 import sqlite3
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
@@ -13,6 +14,7 @@ from ..errors import StoreError
 
 APPLICATION_ID = 0x44505459  # "DPTY"
 BUSY_SECONDS = 30.0
+CUT_SHORT = "cut short"  # the outcome of a launch that could not record its own: a kill, a crash or a full disk
 _LOCAL_DISKS = {"apfs", "btrfs", "ext2", "ext3", "ext4", "f2fs", "hfs", "ntfs", "overlay", "tmpfs", "xfs", "zfs"}
 
 # Step i takes a store from version i to version i + 1. A released step is never edited: append another.
@@ -72,10 +74,11 @@ def opened(path: Path) -> Iterator[sqlite3.Connection]:
     """Open an existing store for one short transaction. It sees one state, even while a run is writing."""
     if not path.is_file():
         raise StoreError(f"There is no store at {path}. Pass the path that was given as store=.")
-    with _explained(path), closing(_connect(path)) as connection:
+    with _explained(path), closing(_connect_to_read(path)) as connection:
         if _version(connection, path) == 0:
             raise StoreError(f"{path} holds no run. Pass the path that was given as store=.")
         _migrate(connection, path)
+        _show_dead_launches(connection, path)
         with transaction(connection, write=False):
             yield connection
 
@@ -132,15 +135,69 @@ def transaction(connection: sqlite3.Connection, write: bool = True) -> Iterator[
 
 def is_store(path: Path) -> bool:
     """Return whether a file is an SQLite database, and so meant as a store."""
-    with suppress(OSError), path.open("rb") as file:
-        return file.read(16) == b"SQLite format 3\0"
+    # Only SQLite may open it: to close it in any other way drops the locks of a run that is live in this process.
+    try:
+        if not path.is_file() or path.stat().st_size <= 1:
+            return False
+        with closing(_connect(path, frozen=True)) as connection:
+            connection.execute("PRAGMA schema_version")
+    except (OSError, sqlite3.DatabaseError) as error:
+        return _kind(error) == "SQLITE_CORRUPT"
+    return True
+
+
+def _connect(path: Path, frozen: bool = False) -> sqlite3.Connection:
+    """Open a database. A `frozen` one is only read, with no lock and no regard for a journal."""
+    address = f"{path.resolve().as_uri()}?mode=ro&immutable=1" if frozen else path
+    connection = sqlite3.connect(
+        address, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False, uri=frozen
+    )
+    connection.row_factory = sqlite3.Row
+    return connection
+
+
+def _connect_to_read(path: Path) -> sqlite3.Connection:
+    """A store that a crash left in WAL mode needs new files beside it, which a read-only or full disk refuses."""
+    connection = _connect(path)
+    try:
+        connection.execute("PRAGMA schema_version")
+    except sqlite3.DatabaseError as error:
+        connection.close()
+        journals = (path.with_name(path.name + end) for end in ("-wal", "-journal"))
+        unwritable = _kind(error) in ("SQLITE_CANTOPEN", "SQLITE_READONLY", "SQLITE_IOERR")
+        if not unwritable or _is_owned(path) or any(each.exists() and each.stat().st_size for each in journals):
+            raise
+        return _connect(path, frozen=True)
+    return connection
+
+
+def _show_dead_launches(connection: sqlite3.Connection, path: Path) -> None:
+    """Give an outcome to launches whose process is gone. A view does it, so that reading never needs to write."""
+    (last,) = connection.execute("SELECT max(id) FROM launches WHERE outcome IS NULL").fetchone()
+    if last is not None and not _is_owned(path):
+        connection.execute("PRAGMA temp_store = MEMORY")
+        connection.execute(
+            f"""CREATE TEMP VIEW launches AS SELECT id, started, json_remove(record, '$.owner') AS record,
+            coalesce(outcome, CASE WHEN id <= {last} THEN '{CUT_SHORT}' END) AS outcome FROM main.launches"""
+        )
+
+
+def _is_owned(path: Path) -> bool:
+    """Return whether a process holds the run's lock. Readers test it shared, so as not to take each other for one."""
+    try:
+        with _lock_path(path).open("rb") as file:
+            if sys.platform == "win32":
+                return True
+            import fcntl
+
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return not isinstance(error, FileNotFoundError)
     return False
 
 
-def _connect(path: Path) -> sqlite3.Connection:
-    connection = sqlite3.connect(path, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False)
-    connection.row_factory = sqlite3.Row
-    return connection
+def _lock_path(path: Path) -> Path:
+    return path.with_name(path.name + ".lock")
 
 
 def _version(connection: sqlite3.Connection, path: Path) -> int:
@@ -167,7 +224,7 @@ def _migrate(connection: sqlite3.Connection, path: Path) -> None:
 @contextmanager
 def _locked(connection: sqlite3.Connection, path: Path) -> Iterator[None]:
     """Hold the run's lock. The system drops it when its process dies, so a crash leaves nothing stale."""
-    lock = filelock.FileLock(path.with_name(path.name + ".lock"), blocking=False)
+    lock = filelock.FileLock(_lock_path(path), timeout=0.5)  # a reader may be testing it
     with _explained(path):
         version = _version(connection, path)
         try:
@@ -178,6 +235,10 @@ def _locked(connection: sqlite3.Connection, path: Path) -> Iterator[None]:
             owner = row[0] if row else "another call"
             raise StoreError(f"{path} is being written by {owner}. Wait for it, or read it with open_run.") from None
     with _released(lock):
+        if version:
+            with _explained_sql(path):
+                ended = "UPDATE launches SET outcome = ?, record = json_remove(record, '$.owner') WHERE outcome IS NULL"
+                connection.execute(ended, (CUT_SHORT,))
         yield
 
 
@@ -231,11 +292,14 @@ def _explained_sql(path: Path) -> Iterator[None]:
             "SQLITE_CORRUPT": "Restore it from a copy, or try the sqlite3 shell's .recover on one.",
             "SQLITE_FULL": "Free some space and run again: the replies saved so far are kept.",
             "SQLITE_IOERR": "Check the disk and its free space, and run again: the replies saved so far are kept.",
-            "SQLITE_READONLY": "Copy it to a folder that you can write to.",
-            "SQLITE_CANTOPEN": "Choose a path that you can read and write.",
+            "SQLITE_READONLY": "Copy it, with any -wal or -journal file, to a folder that you can write to.",
+            "SQLITE_CANTOPEN": "Use a folder that you can write to, and bring along any -wal or -journal file.",
             "SQLITE_BUSY": "Close the other program that has it open, and run again.",
         }
-        kind = "_".join(getattr(error, "sqlite_errorname", "").split("_")[:2])
-        if kind not in fixes:
+        if _kind(error) not in fixes:
             raise
-        raise StoreError(f"Cannot use {path}: {error}. {fixes[kind]}") from None
+        raise StoreError(f"Cannot use {path}: {error}. {fixes[_kind(error)]}") from None
+
+
+def _kind(error: Exception) -> str:
+    return "_".join(getattr(error, "sqlite_errorname", "").split("_")[:2])

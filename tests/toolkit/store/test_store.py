@@ -131,7 +131,7 @@ def test_after_kill_9_only_what_was_in_flight_is_paid_for_twice(chats, server, a
     )
     with subprocess.Popen([sys.executable, "-c", program, server.url, source, store]) as child:
         server.script = lambda request: (len(server.requests) == 8 and child.kill()) or answer(request)
-    assert open_run(store).frame()["status"].value_counts().to_dict() == {"ok": 7, "pending": 13}
+    assert open_run(store).frame()["status"].value_counts().to_dict() == {"ok": 7, "cancelled": 13}
     assert set(replay(source, arms[:1], store=store).frame()["status"]) == {"ok"}
     assert len(server.requests) == 21
 
