@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
@@ -18,8 +18,9 @@ class Response:
         delay: Seconds to wait before answering.
         fields: Top-level fields that replace the server's own, such as `usage` or `model`.
         body: A whole JSON body, or bytes, to send in place of the reply.
-        events: A stream to send in place of the reply: a dict is a `data:` event, and bytes go out as they are.
-        drop: Break the connection: after `events` if there are any, else with no answer.
+        events: A stream to send in place of the reply: a dict is a `data:` event, bytes go out as they are, and a
+            number is a pause in seconds. It may be endless.
+        drop: Break the connection: after `events` if there are any, else by a reset with no answer.
     """
 
     content: str | None = None
@@ -33,7 +34,7 @@ class Response:
     delay: float = 0.0
     fields: Mapping[str, Any] = field(default_factory=dict)
     body: Any = None
-    events: Sequence[Mapping[str, Any] | bytes] | None = None
+    events: Iterable[Mapping[str, Any] | bytes | float] | None = None
     drop: bool = False
 
 

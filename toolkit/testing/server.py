@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import socket
+import struct
 import threading
 from collections.abc import Callable, Mapping
 from typing import Any, Self
@@ -113,12 +115,19 @@ class ScriptedServer:
             raw = payload if isinstance(payload, bytes) else json.dumps(payload).encode()
             headers = {"Content-Type": "application/json", **response.headers}
             return web.Response(body=raw, status=response.status, headers=headers)
-        stream = web.StreamResponse(headers={"Content-Type": "text/event-stream", **response.headers})
+        headers = {"Content-Type": "text/event-stream", **response.headers}
+        stream = web.StreamResponse(status=response.status, headers=headers)
         if events is not None:
             await stream.prepare(request)
             for event in events:
-                await stream.write(event if isinstance(event, bytes) else f"data: {json.dumps(event)}\n\n".encode())
+                if isinstance(event, int | float):
+                    await asyncio.sleep(event)
+                else:
+                    await stream.write(event if isinstance(event, bytes) else f"data: {json.dumps(event)}\n\n".encode())
         if response.drop and request.transport is not None:
+            if events is None:
+                link = request.transport.get_extra_info("socket")
+                link.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
             request.transport.close()
         return stream
 
