@@ -8,13 +8,13 @@ from ...analyses.comparing.markup import counted
 from ...judges.judging.units import Unit, _message
 from ..conversations.conversation import Message
 from ..endpoints.reply import Reply
-from ..store.reader import UNFINISHED, replies_in
+from ..store.reader import UNFINISHED
 from .pairs import NO_FAILURE, SIDES, Pairs
 from .stored import Place, calls_text, message_text
 from .style import STYLE
-from .text import block, fold, line, preformatted, tag
+from .text import block, fold, labelled, line, preformatted, tag
 from .tokens import first_difference
-from .traces import FULL_CHARACTERS, episode_html, grade_html, history_html, labelled
+from .traces import FULL_CHARACTERS, episode_html, grade_html, history_html
 from .words import marked
 
 OPEN_GROUPS = 2
@@ -39,7 +39,7 @@ def cards_html(pairs: Pairs, numbers: Iterable[int], *, heading: str = "", diff:
         tag(f"<b>Warning:</b> {line(caveat, 600)}", "note", "div") if (caveat := pairs.traits.get("caveat")) else ""
     )
     cards = "".join(Card(pairs, int(number), diff).html() for number in numbers)
-    return f'<div class="dx"><style>{STYLE}</style>{tag(heading, "note", "div")}{caveat}{cards}</div>'
+    return f'<div class="dx mathjax_ignore"><style>{STYLE}</style>{tag(heading, "note", "div")}{caveat}{cards}</div>'
 
 
 def score_text(score: float, signed: bool = False) -> str:
@@ -54,8 +54,9 @@ class Card:
         self.row = pairs.table.iloc[number].to_dict()
         self.case = self.stored.case(self.row["case"])
         self.reference = self.case.reference(self.row["turn"])
-        self.groups = [self._grouped(arm[number]) for arm in pairs.members]
-        self.repeated = any(len(arm[number]) > 1 for arm in pairs.members)
+        self.members = [pairs.members(arm, number) for arm in range(len(pairs.arms))]
+        self.groups = [self._grouped(rows) for rows in self.members]
+        self.repeated = any(len(rows) > 1 for rows in self.members)
         self.leaders = [next((each for each in arm if each.reply.status == "ok"), None) for arm in self.groups]
         shown = [group for arm in self.groups for group in arm[:MOST_GROUPS]]
         # After a failure, a live history has gaps that were never sent.
@@ -72,14 +73,11 @@ class Card:
 
     def _grouped(self, rows: list[int]) -> list[Group]:
         """Return the replies, commonest first, and then the failures."""
-        table, groups = self.stored.snapshot.rows.take(rows), dict[tuple[object, ...], Group]()
-        statuses = self.pairs.rows["status"].loc[rows]
-        for row, arm, sample, reply, status in zip(
-            rows, table["condition"], table["sample"], replies_in(table), statuses, strict=True
-        ):
-            key = (status, reply.error, reply.finish_reason == "length", reply.content, self.stored.texts[row])
-            place = (arm, self.row["case"], self.row["turn"], sample)
-            groups.setdefault(key, Group([], place, reply, status)).rows.append(row)
+        groups: dict[tuple[object, ...], Group] = {}
+        for row in rows:
+            reply, status = self.case.replies[row], str(self.pairs.rows.at[row, "status"])
+            key = (status, reply.error, reply.finish_reason == "length", self.stored.texts[row])
+            groups.setdefault(key, Group([], self.case.places[row], reply, status)).rows.append(row)
         return sorted(groups.values(), key=lambda group: (group.reply.status != "ok", -len(group.rows)))
 
     def _head(self) -> str:
@@ -97,7 +95,7 @@ class Card:
         return tag(f"<span>{title}</span> <span>{badge}</span>", "head", "div")
 
     def _side(self, arm: int) -> str:
-        groups, rows = self.groups[arm], self.pairs.members[arm][self.number]
+        groups, rows = self.groups[arm], self.members[arm]
         failed = sum(len(group.rows) for group in groups if group.status not in NO_FAILURE)
         head = f"<b>{line(self.pairs.arms[arm], 48)}</b> " + tag(SIDES[arm] * (len(self.groups) > 1), "dim")
         if self.repeated:
@@ -124,7 +122,7 @@ class Card:
     def _group(self, arm: int, group: Group) -> str:
         reply, element = group.reply, ("del", "ins")[arm]
         rival = self.leaders[1 - arm] if self.diff and len(self.leaders) > 1 and reply.status == "ok" else None
-        samples = ", ".join(map(str, self.pairs.rows["sample"].loc[group.rows[:6]])) + ", …" * (len(group.rows) > 6)
+        samples = ", ".join(str(self.case.places[row][3]) for row in group.rows[:6]) + ", …" * (len(group.rows) > 6)
         named = tag(f"sample{'s' * (len(group.rows) > 1)} {samples}", "dim")
         notes = tag(f"{len(group.rows)} ×", "count") + named if self.repeated else ""
         if len(self.groups[arm]) > 1 and (score := self._score(group.rows)):
@@ -133,7 +131,8 @@ class Card:
         parts = [self._history(self.histories.get(group.place, [])) if self.shared is None else ""]
         parts += [tag(notes, "notes", "div"), block(reply.error, 2000) if reply.error else ""]
         if episode := self.stored.trace(group.place):
-            parts.append(episode_html(episode, rival and self.stored.trace(rival.place), element))
+            other = rival and self.stored.trace(rival.place)
+            parts.append(episode_html(episode, self.stored.moves(group.place), other, element))
         elif reply.status == "ok":
             parts.append(_reply(reply, rival and rival.reply, element))
         if reply.status == "ok" and self.stored.run.workload == "solve":
@@ -147,33 +146,46 @@ class Card:
         if self.stored.run.workload == "replay" or not messages:
             return history_html(messages)
         text = message_text(messages[0])  # a problem or an opening is long, and much like the others
-        return fold(f"{'Problem' if self.stored.run.workload == 'solve' else 'Start'}: {line(text, 110)}", block(text))
+        return fold("Problem" if self.stored.run.workload == "solve" else f"Start: {line(text, 110)}", block(text))
 
     def _foot(self) -> str:
         parts = []
         if self.reference:
             text = message_text(_message(self.reference))
             short = len(text) <= 200 and text.count("\n") < 3
-            parts.append(labelled("reference", block(text)) if short else fold("Reference", block(text)))
+            parts.append(
+                tag(labelled("reference", block(text)), "half", "div") if short else fold("Reference", block(text))
+            )
         if len(self.leaders) == 2 and self.leaders[0] and self.leaders[1]:
-            first, second = self.leaders[0], self.leaders[1]
-            # After different histories, the two arms' probabilities answer different questions.
-            if self.histories[first.place] == self.histories[second.place]:
-                parts.append(first_difference(self.pairs.arms, first.reply, second.reply))
-            parts += self._preferences()
+            parts += [tag(self._parting(self.leaders[0], self.leaders[1]), "half", "div"), *self._preferences()]
         return "".join(parts)
+
+    def _parting(self, first: Group, second: Group) -> str:
+        """After different histories, the two arms' probabilities answer different questions, so none are shown."""
+        if self.histories[first.place] != self.histories[second.place]:
+            return ""
+        ours, theirs = self.stored.trace(first.place), self.stored.trace(second.place)
+        if not ours or not theirs:
+            return first_difference(self.pairs.arms, first.reply, second.reply)
+        moves = zip(
+            self.stored.moves(first.place), self.stored.moves(second.place), ours.steps, theirs.steps, strict=False
+        )
+        for number, (one, other, step, rival) in enumerate(moves, 1):
+            if step != rival or one.reasoning != other.reasoning:
+                return first_difference(self.pairs.arms, one, other, f" of step {number}")
+        return ""
 
     def _preferences(self) -> list[str]:
         """Return the pairwise judges' verdicts, in both orders, on each sample that both arms answered."""
         judgings = [each for each in self.stored.judgings if each.pair and set(each.pair) == set(self.pairs.arms)]
-        arms = [[self._grouped([row])[0] for row in arm[self.number]] for arm in self.pairs.members if judgings]
+        arms = [[self._grouped([row])[0] for row in rows] for rows in self.members if judgings]
         answered = [{each.place[3]: each for each in arm if each.reply.status == "ok"} for arm in arms] or [{}, {}]
         parts = []
         for sample in sorted(answered[0].keys() & answered[1].keys())[:MOST_GROUPS]:
             units = [self._unit(arm[sample]) for arm in answered]
             orders = [replace(first, rival=second.messages) for first, second in (units, units[::-1])]
             votes = "".join(judging.html(unit) for judging in judgings for unit in orders)
-            parts.append(labelled(f"sample {sample}", f"<div>{votes}</div>") if self.repeated and votes else votes)
+            parts.append(labelled(f"sample {sample}", votes) if self.repeated and votes else votes)
         return parts
 
     def _unit(self, group: Group) -> Unit:
@@ -205,5 +217,5 @@ def _reply(reply: Reply, rival: Reply | None, element: str) -> str:
         parts.append(shown(reply.content, other.content) + tag("empty reply" * (not reply.content.strip()), "dim"))
     if reply.tool_calls:
         calls = shown(calls_text(reply.tool_calls), calls_text(other.tool_calls))
-        parts.append(tag(labelled("calls", f"<div>{calls}</div>"), "calls", "div"))
+        parts.append(tag(labelled("calls", calls), "calls", "div"))
     return "".join(parts)

@@ -40,6 +40,7 @@ def largest_differences(
 
 def order_note(pairs: Pairs) -> str:
     """Return a sentence of HTML that says how the pairs are sorted."""
+    metric = pairs.metric and f"<i>{line(pairs.metric, 40)}</i>"
     if len(pairs.arms) == 1:
-        return f"Worst {line(pairs.metric, 40)} first." if pairs.metric else "In the order of the data."
-    return f"Largest difference in {line(pairs.metric, 40) if pairs.metric else 'wording'} first."
+        return f"Sorted by {metric}, worst first." if metric else "In the order of the data."
+    return f"Sorted by the difference in {metric or 'wording'}."

@@ -43,16 +43,18 @@ class Pairs:
         self.sign = 1 if self.traits.get("higher_is_better", True) else -1
         self.rows = self._scored_rows()
         keys = self.rows.drop_duplicates("pair")[["item", "case", "turn"]].reset_index(drop=True)
-        self.members: list[list[list[int]]] = [[[] for _ in range(len(keys))] for _ in self.arms]
-        """By arm and pair, the positions in the snapshot of its samples' rows."""
-        for row, arm, pair in zip(self.rows.index, self.rows["arm"].tolist(), self.rows["pair"].tolist(), strict=True):
-            self.members[arm][pair].append(row)
+        self._positions = [self._positions_of(arm, len(keys)) for arm in range(len(self.arms))]
         self._answered: list[bool] = (stored.snapshot.rows["status"] == "ok").tolist()
         self.slices = _with_metadata(keys, stored.snapshot).assign(case=keys["case"])
         self.table = self._measured(keys)
         lone = -self.sign * self.table["baseline_score"]
         size = (lone if len(self.arms) == 1 else self.table["difference"].abs().fillna(0)).fillna(-np.inf)
         self.order = np.lexsort((-self.table["change"].fillna(-1), -size))
+
+    def members(self, arm: int, pair: int) -> list[int]:
+        """Return the positions in the snapshot of one arm's samples of a pair."""
+        rows, starts = self._positions[arm]
+        return rows[starts[pair] : starts[pair + 1]]
 
     def matching(self, show: str = "all", where: Mapping[str, Any] | None = None, text: str = "") -> NDArray[np.intp]:
         """Return the pairs that pass all three filters, in order."""
@@ -97,6 +99,10 @@ class Pairs:
         pair = rows.groupby(["case", "turn"], sort=False).ngroup()
         return rows.assign(arm=(rows["condition"] != self.arms[0]).astype(int), pair=pair)
 
+    def _positions_of(self, arm: int, pairs: int) -> tuple[list[int], list[int]]:
+        ordered = self.rows.loc[self.rows["arm"] == arm, "pair"].sort_values(kind="stable")
+        return ordered.index.tolist(), np.searchsorted(ordered.to_numpy(), np.arange(pairs + 1)).tolist()
+
     def _measured(self, keys: pd.DataFrame) -> pd.DataFrame:
         table, failed = keys.copy(), ~self.rows["status"].isin(NO_FAILURE)
         for arm, side in enumerate(SIDES[: len(self.arms)]):
@@ -111,12 +117,15 @@ class Pairs:
             first, second = table["baseline_score"], table["candidate_score"]
             # Means of the same scores in another order can differ in the last bit, which is no flip.
             table["difference"] = (second - first).mask(np.isclose(first, second, rtol=1e-12, atol=0), 0.0)
-            table["change"] = [_change(self._texts(0, pair), self._texts(1, pair)) for pair in range(len(table))]
+            changes, arms = self.stored.changes, frozenset(self.arms)
+            if arms not in changes:
+                changes[arms] = [_change(self._texts(0, pair), self._texts(1, pair)) for pair in range(len(table))]
+            table["change"] = changes[arms]
         return table.assign(failures=failed.groupby(self.rows["pair"]).sum())
 
     def _texts(self, arm: int, pair: int) -> list[str]:
         texts = self.stored.texts
-        return [texts[row] for row in self.members[arm][pair] if self._answered[row]]
+        return [texts[row] for row in self.members(arm, pair) if self._answered[row]]
 
     def _within(self, where: Mapping[str, Any]) -> NDArray[np.bool_]:
         if not isinstance(where, Mapping):
@@ -138,12 +147,15 @@ class Pairs:
     @cached_property
     def _searched(self) -> list[str]:
         stored = self.stored
-        errors, statuses = stored.snapshot.rows["error"].fillna("").tolist(), self.rows["status"].to_dict()
+        errors, statuses = (
+            stored.snapshot.rows["error"].fillna("").tolist(),
+            dict(zip(self.rows.index, self.rows["status"].tolist(), strict=True)),
+        )
         keys = zip(*(self.table[name].tolist() for name in ("item", "case", "turn")), strict=True)
         searched = []
         for pair, (item, case, turn) in enumerate(keys):
             parts = [item, case, stored.question(case, turn)]
-            for row in (row for arm in self.members for row in arm[pair]):
+            for row in (row for arm in range(len(self.arms)) for row in self.members(arm, pair)):
                 parts += [stored.texts[row], errors[row], "" if statuses[row] == "ok" else statuses[row]]
             searched.append("\n".join(dict.fromkeys(parts)).casefold())
         return searched

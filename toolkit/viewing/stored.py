@@ -14,6 +14,7 @@ from ..coding.grading import Grade
 from ..coding.sandbox import Execution
 from ..coding.scorer import UnitTests, _harness_hash, last_used, limits_of, submissions_of
 from ..conversations.conversation import Message, Reference
+from ..endpoints.reply import Reply
 from ..episodes.episode import Episode, answer_text, as_text
 from ..episodes.playthrough import move_text
 from ..errors import InputError
@@ -22,7 +23,8 @@ from ..runs.opening import open_run
 from ..runs.played import PlayRun, _transcript
 from ..runs.run import Run
 from ..store.artifacts import read_artifacts
-from ..store.reader import read_snapshot
+from ..store.database import opened
+from ..store.reader import KEY, read_snapshot, replies_in, stored_reply
 from ..store.results import read_scores
 from .votes import Judging, read_votes
 
@@ -41,6 +43,8 @@ class Stored:
             raise InputError(f"{self.run.path} holds no replies yet. Open it again once the run has begun.")
         self.scores, self.traits = read_scores(self.run.path)
         self.traces = self.run._traces() if isinstance(self.run, PlayRun) else {}
+        self.changes: dict[frozenset[str], list[float]] = {}
+        """How much the wording differs between two arms, kept for when the metric changes or the arms swap."""
 
     @cached_property
     def judgings(self) -> list[Judging]:
@@ -54,10 +58,7 @@ class Stored:
             keys = zip(*(rows[name].tolist() for name in ("condition", "case", "sample")), strict=True)
             return [_played(self.traces.get(key)) for key in keys]
         parts = zip(*(rows[name].tolist() for name in ("reasoning", "content", "tool_calls")), strict=True)
-        return [
-            "\n\n".join(part for part in (thought, content, calls and calls_text(calls)) if part and part == part)
-            for thought, content, calls in parts
-        ]
+        return [_written(*each) for each in parts]
 
     def question(self, case: str, turn: int) -> str:
         """Return what a turn was asked, as recorded."""
@@ -68,6 +69,12 @@ class Stored:
 
     def trace(self, place: Place) -> Episode | None:
         return self.traces.get((place[0], place[1], place[3]))
+
+    def moves(self, place: Place) -> list[Reply]:
+        """Return the replies behind an episode's steps, which hold their reasoning and log-probabilities."""
+        query = "SELECT * FROM replies WHERE (condition, case_id, sample) = (?, ?, ?) AND turn > 1 ORDER BY turn"
+        with opened(self.run.path) as connection:
+            return [stored_reply(row) for row in connection.execute(query, (place[0], place[1], place[3]))]
 
     def case(self, name: str) -> "StoredCase":
         return StoredCase(self, name)
@@ -101,12 +108,16 @@ class Stored:
 
 
 class StoredCase:
-    """One case's prompts and references, worked out without touching the other cases."""
+    """One case's replies by row, and its prompts and references, worked out without touching the other cases."""
 
     def __init__(self, stored: Stored, name: str) -> None:
         snapshot, self.stored, self.name = stored.snapshot, stored, name
         alone = replace(
             snapshot, cases={name: snapshot.cases[name]}, rows=snapshot.rows.take(stored._rows_by_case[name])
+        )
+        self.replies = dict(zip(alone.rows.index, replies_in(alone.rows), strict=True))
+        self.places: dict[int, Place] = dict(
+            zip(alone.rows.index, alone.rows[KEY].itertuples(False, None), strict=True)
         )
         self._references = stored.run._references(alone)
         self._prompts = None if stored.run.workload == "play" else stored.run._prompts(alone)
@@ -149,6 +160,12 @@ def message_text(message: Message) -> str:
 
 def _as_text(arguments: Any) -> str:
     return arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)
+
+
+def _written(thought: str | None, content: str | None, calls: Sequence[dict[str, Any]]) -> str:
+    """The parts are named, or the same words as reasoning and as content would pass for the same reply."""
+    parts = (thought and f"[reasoning] {thought}\n[reply]", content, calls and f"[calls] {calls_text(calls)}")
+    return "\n".join(part for part in parts if part and isinstance(part, str))
 
 
 def _played(episode: Episode | None) -> str:

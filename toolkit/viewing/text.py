@@ -3,7 +3,7 @@
 from ...analyses.comparing.markup import escape_html, one_line, printable
 from ...analyses.showing import block, preformatted, shortened
 
-__all__ = ["block", "brief", "fold", "line", "preformatted", "printable", "shortened", "tag"]
+__all__ = ["block", "brief", "fold", "labelled", "line", "preformatted", "printable", "shortened", "tag"]
 
 LINE_CHARACTERS = 120
 
@@ -28,3 +28,8 @@ def fold(summary: str, markup: str) -> str:
 def tag(markup: str, kind: str, name: str = "span") -> str:
     """Wrap HTML in an element that the cards' style sheet knows as `kind`. Nothing gives nothing."""
     return f'<{name} class="dx-{kind}">{markup}</{name}> ' if markup else ""
+
+
+def labelled(label: str, markup: str) -> str:
+    """Return HTML with a word in the margin."""
+    return tag(f"{tag(line(label, 16), 'label')}<div>{markup}</div>", "row", "div")

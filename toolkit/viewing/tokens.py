@@ -11,10 +11,10 @@ from ..endpoints.reply import Reply
 from .stored import calls_text
 from .text import line, preformatted, printable, tag
 
-LEAD = 40  # characters shown before the token
+LEAD = 24  # characters shown before the token
 
 
-def first_difference(arms: Sequence[str], first: Reply, second: Reply) -> str:
+def first_difference(arms: Sequence[str], first: Reply, second: Reply, where: str = "") -> str:
     """Return a small table, or nothing if the replies are the same or either lacks log-probabilities."""
     if not first.logprobs or not second.logprobs:
         return ""
@@ -24,7 +24,7 @@ def first_difference(arms: Sequence[str], first: Reply, second: Reply) -> str:
     tokens = [each[shared] if shared < len(each) else None for each in (first.logprobs, second.logprobs)]
     lead = "".join(token["token"] for token in first.logprobs[max(shared - LEAD, 0) : shared])
     after = f", after {_quoted('…' * (len(lead) > LEAD) + lead[-LEAD:])}" if lead else ""
-    rows = [f"<td>{tag(f'First differing token, no. {shared + 1:,}{after}', 'dim')}</td>"]
+    rows = [f"<td>{tag(f'First differing token, no. {shared + 1:,}{where}{after}', 'dim')}</td>"]
     rows[0] += "".join(f"<td>{tag(line(arm, 24), 'dim')}</td>" for arm in arms)
     for token, reply, element in zip(tokens, (first, second), ("del", "ins"), strict=True):
         ended = "cut off" if reply.finish_reason == "length" else "end of reply"
@@ -57,5 +57,5 @@ def _percent(chance: float) -> str:
 
 
 def _quoted(text: str, element: str = "span") -> str:
-    quoted = html.escape(printable(json.dumps(text[: 2 * LEAD], ensure_ascii=False)))
+    quoted = html.escape(printable(json.dumps(text[:80], ensure_ascii=False)))
     return preformatted(f"<{element}>{quoted}</{element}>")

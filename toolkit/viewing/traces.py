@@ -1,26 +1,21 @@
 """What lies behind a reply, as HTML: the messages before it, a program's ending, an episode's steps."""
 
 from collections.abc import Sequence
-from itertools import zip_longest
 
 from ...analyses.comparing.markup import counted
 from ..coding.grading import Grade
 from ..conversations.conversation import Message
+from ..endpoints.reply import Reply
 from ..episodes.episode import Episode, Step, answer_text
 from ..episodes.playthrough import move_text
 from .stored import message_text
-from .text import block, brief, fold, line, preformatted, tag
+from .text import block, brief, fold, labelled, line, preformatted, tag
 from .words import marked
 
 MOST_MESSAGES = 40
 MOST_STEPS = 60
 MESSAGE_CHARACTERS = 2000
 FULL_CHARACTERS = 20_000
-
-
-def labelled(label: str, markup: str) -> str:
-    """Return HTML with a word in the margin."""
-    return tag(tag(line(label, 16), "label") + markup, "row", "div")
 
 
 def history_html(messages: Sequence[Message]) -> str:
@@ -41,20 +36,22 @@ def grade_html(grade: Grade, ran: bool) -> str:
     return tag(outcome, "outcome", "div") + program + stderr
 
 
-def episode_html(episode: Episode, other: Episode | None, element: str) -> str:
-    """Return each call and its answer. A call that the other episode never made is marked against its own there."""
-    rivals = [move_text(step) for step in other.steps] if other else []
-    steps = []
-    for number, (step, rival) in enumerate(zip_longest(episode.steps, rivals[: len(episode.steps)], fillvalue=""), 1):
-        assert isinstance(step, Step)
-        if MOST_STEPS <= number < len(episode.steps):
-            if number == MOST_STEPS:
-                steps.append(tag(f"[… {len(episode.steps) - MOST_STEPS:,} steps left out …]", "dim"))
-            continue
-        move = move_text(step)
-        plain = other is None or move in rivals
-        shown = block(move, MESSAGE_CHARACTERS) if plain else preformatted(marked(move, rival, element).markup)
-        steps.append(labelled(str(number), f"<div>{shown}{_answer(step)}</div>"))
+def episode_html(episode: Episode, moves: Sequence[Reply], other: Episode | None, element: str) -> str:
+    """Return each call and its answer. A call that `other` never made is marked against its like call of that tool."""
+    rivals, steps = other.steps if other else [], []
+    made, last = {move_text(step) for step in rivals}, len(episode.steps)
+    for number in dict.fromkeys([*range(1, min(last, MOST_STEPS - 1) + 1), *[last] * bool(last)]):
+        step = episode.steps[number - 1]
+        if number > MOST_STEPS:
+            steps.append(tag(f"[… {counted(last - MOST_STEPS, 'step')} left out …]", "dim"))
+        shown = block(move := move_text(step), MESSAGE_CHARACTERS)
+        if other is not None and move not in made:
+            earlier = sum(each.tool == step.tool for each in episode.steps[: number - 1])
+            like = [each for each in rivals if each.tool == step.tool][earlier:]
+            shown = preformatted(marked(move, move_text(like[0]) if like else "", element).markup)
+        thought = moves[number - 1].reasoning if number <= len(moves) else ""
+        folded = fold("Reasoning", block(thought, MESSAGE_CHARACTERS)) if thought else ""
+        steps.append(labelled(str(number), folded + shown + _answer(step)))
     sent = fold("Messages, as the model had them", _messages(episode.messages)) if episode.messages else ""
     return tag("".join(steps), "steps", "div") + sent
 
@@ -77,5 +74,5 @@ def _messages(messages: Sequence[Message], limit: int = MESSAGE_CHARACTERS) -> s
     for message in messages:
         thought = message.get("reasoning_content")
         folded = fold("Reasoning", block(thought, MESSAGE_CHARACTERS)) if thought else ""
-        rows.append(labelled(message["role"], f"<div>{folded}{block(message_text(message), limit)}</div>"))
+        rows.append(labelled(message["role"], folded + block(message_text(message), limit)))
     return "".join(rows)

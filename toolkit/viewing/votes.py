@@ -16,7 +16,7 @@ from ...judges.rubrics.rubric import Rubric
 from ...judges.rubrics.schemas import Field, spelled
 from ..store.database import opened
 from ..store.judging import read_judgings
-from .text import block, fold, line, preformatted, printable, shortened, tag
+from .text import block, fold, labelled, line, preformatted, printable, shortened, tag
 
 MOST_VOTES = 15
 MOST_CITATIONS = 5
@@ -48,13 +48,15 @@ class Judging:
         sides = {}
         if self.pair:
             sides = {"A": unit.condition, "B": next(arm for arm in self.pair if arm != unit.condition)}
-        summary = tag(line(self.name, 60) + (f", A is {line(unit.condition, 30)}" if sides else ""), "dim")
+        name = self.name.removesuffix(f": {self.pair[1]} against {self.pair[0]}") if self.pair else self.name
+        order = f", with {line(unit.condition, 30)} as A" if sides else ""
+        summary = tag(f"Judge {line(name, 60)}{order} ·", "dim")
         if verdict.status == "ok":
             summary += "; ".join(self._tally(verdict, field, sides) for field in self._voted[:6])
         else:
             summary += tag(f"no verdict: {line(verdict.status)}", "dim" if verdict.status == "pending" else "failed")
         if failed := sum(each.status != "ok" for each in rollouts):
-            summary += " " + tag(f"{failed} of {len(rollouts)} rollouts failed", "dim")
+            summary += " " + tag(f"· {failed} of {len(rollouts)} rollouts failed", "dim")
         if any(not citation["found"] for each in rollouts for citation in each.citations):
             summary += " " + tag("false citation", "failed")
         # The store doesn't say whether the judge was shown the reasoning, so a quote is looked for both ways.
@@ -76,7 +78,10 @@ class Judging:
             shares = [f"{votes.total()} of {len(verdict.voters)}"]
         else:
             shares = [f"{count} × {_value(value, sides)}" for value, count in votes.most_common()]
-        return f"{line(field.name, 40)}: <b>{_value(label, sides)}</b> " + tag(", ".join(shares[:6]), "dim").rstrip()
+        return (
+            f"{line(field.name, 40)}: <b>{_value(label, sides)}</b> "
+            + tag(f"({', '.join(shares[:6])})", "dim").rstrip()
+        )
 
     def _vote(self, rollout: Rollout, sides: dict[str, str], views: list[dict[str, str]]) -> str:
         name = f"{'Vote' if rollout.subset is None else 'Reflection'} {rollout.rollout + 1}"
@@ -113,9 +118,10 @@ def _cited(citation: dict[str, Any], views: list[dict[str, str]]) -> str:
     """Return the cited message, with the quoted words marked."""
     label, quote = citation["message"], citation["quote"]
     texts = [view[label] for view in views if label in view]
-    head, body = f"<b>{line(label)}</b> ", block(texts[0], 2 * AROUND_QUOTE) if texts else ""
+    body = block(texts[0], 2 * AROUND_QUOTE) if texts else ""
     if not citation["found"]:
-        head += tag(f"does not say “{line(quote)}”" if texts and quote else "was not shown to the judge", "failed")
+        wrong = f"does not say “{line(quote)}”" if texts and quote else "was not shown to the judge"
+        body = tag(wrong, "failed") + body
     elif quote:
         pattern = re.compile(r"\s+".join(map(re.escape, quote.split())))
         if found := next(filter(None, map(pattern.search, texts)), None):
@@ -124,4 +130,4 @@ def _cited(citation: dict[str, Any], views: list[dict[str, str]]) -> str:
             after = after[:AROUND_QUOTE] + "…" * (len(after) > AROUND_QUOTE)
             parts = [html.escape(printable(each)) for each in (before, shortened(found.group()), after)]
             body = preformatted("{}<mark>{}</mark>{}".format(*parts))
-    return tag(f"<div>{head}</div>{body}", "cited", "blockquote")
+    return tag(labelled(label, body), "cited", "blockquote")
