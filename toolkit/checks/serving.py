@@ -10,6 +10,7 @@ from scipy.special import bdtr
 from ..store.reader import Arm, Snapshot
 from .finding import Finding, Result, some, worst
 from .replies import texts
+from .traffic import traffic_checks
 
 FEW_REPLIES = 4
 NEARLY_ALL = 0.9
@@ -17,7 +18,7 @@ SAME_LOGPROB = 0.02  # batching moves a log-probability by less than this, and o
 
 
 def serving_checks(snapshot: Snapshot) -> Iterator[Finding]:
-    """Yield findings on each arm's weights, and on arms that were meant to be different models."""
+    """Yield findings on each arm's weights, on arms that were meant to be different models, and on the traffic."""
     arms = list(snapshot.arms.values())
     for position, arm in enumerate(arms):
         if "tensor_types" in (facts := arm.endpoint.get("facts", {})):
@@ -29,6 +30,7 @@ def serving_checks(snapshot: Snapshot) -> Iterator[Finding]:
         results = [_distinct(snapshot, arm, other) for other in others.values() if other.endpoint and arm.endpoint]
         if results and all(_served(other) != _served(arm) for other in arms[:position]):
             yield Finding("same_model", arm.name, *worst(results))
+    yield from traffic_checks(snapshot)
 
 
 def _served(arm: Arm) -> str:

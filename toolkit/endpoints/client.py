@@ -1,13 +1,13 @@
 """Sending one request: the connection, the retries, and keeping secrets out of what comes back."""
 
+import errno
 import ipaddress
-import json
+import math
 import random
-import re
 import time
-import zlib
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 from urllib.parse import quote, urlsplit
 
@@ -19,7 +19,10 @@ import openai
 from ..errors import EndpointError
 from .endpoint import Endpoint, api_key
 from .failures import Failure, Unreachable, advice, from_http
+from .limits import Budget, Size, pace_of
 from .parsing import read_reply
+from .redaction import CREDENTIAL, Redactor
+from .replicas import Replica, Replicas, Seat
 from .reply import Reply
 from .routes import CHAT, Route
 
@@ -29,9 +32,59 @@ LONGEST_BACKOFF = 30.0
 LONGEST_ASKED_WAIT = 300.0
 MAX_ERROR_BYTES = 2**16
 MAX_ERROR_CHARACTERS = 1000
+MAX_PAGE_BYTES = 2**24
 FORBIDDEN_IN_A_ROW = 5
-_CREDENTIAL = re.compile("auth|key|token|secret|cookie|credential|password", re.IGNORECASE)
 _BROKEN = (openai.APIConnectionError, httpx2.HTTPError, aiohttp.ClientError, OSError)
+
+
+@dataclass(slots=True)
+class Line:
+    """One conversation's use of a client."""
+
+    client: "Client"
+    seat: Seat = field(default_factory=Seat)
+    budget: Budget | None = None
+    clock: anyio.CancelScope | None = None
+    """A time limit of the caller's, which stands still while a request is held back."""
+
+    async def chat(self, body: Mapping[str, Any], session: str = "") -> Reply:
+        return await self.client.send(CHAT, body, session, self)
+
+    async def send(self, route: Route, body: Mapping[str, Any], session: str = "") -> Reply:
+        return await self.client.send(route, body, session, self)
+
+    @contextmanager
+    def held_back(self) -> Iterator[None]:
+        """Stop the clock."""
+        if (clock := self.clock) is None:
+            yield
+            return
+        began, deadline, clock.deadline = time.perf_counter(), clock.deadline, math.inf
+        try:
+            yield
+        finally:
+            clock.deadline = deadline + time.perf_counter() - began
+
+
+@dataclass(slots=True)
+class _Request:
+    """A request, and its latest attempt."""
+
+    route: Route
+    content: bytes
+    stream: bool
+    session: str
+    size: Size
+    line: Line
+    shunned: set[Replica] = field(default_factory=set)
+    attempts: int = 0
+    detours: int = 0
+    """Attempts on a dead replica, which use up no retry."""
+    trial: float | None = None
+    """If the attempt tries whether a replica is back, the seconds that it may take."""
+    url: str = ""
+    started: float = 0.0
+    sent: float = 0.0
 
 
 class Client:
@@ -42,11 +95,10 @@ class Client:
         key = api_key(endpoint)
         self._headers: dict[str, Any] = {"Authorization": f"Bearer {key}" if key else openai.omit}
         self._headers |= {name.title(): value for name, value in endpoint.headers.items()}
-        words = [(name, word) for name, value in endpoint.headers.items() for word in value.split() if len(word) >= 8]
-        # A short key, such as vLLM's customary EMPTY, or a header such as a title, is text that a model may well write.
-        credentials = [key or "", *(word for name, word in words if _CREDENTIAL.search(name))]
-        self._not_in_replies = [secret for secret in credentials if len(secret) >= 12]
-        self._not_in_errors = [secret for secret in (key or "", *(word for _, word in words)) if len(secret) >= 4]
+        self._redactor = Redactor(endpoint)
+        self.replicas = Replicas(endpoint.urls, endpoint.concurrency)
+        """Clients on the same URLs may be given one to share."""
+        self._pace, self._pace_queue = pace_of(endpoint), anyio.Lock(fast_acquire=True)
         self._forbidden = 0
         self._answered = False
         self._down = False
@@ -62,40 +114,107 @@ class Client:
                 await sdk.close()
 
     async def chat(self, body: Mapping[str, Any], session: str = "") -> Reply:
-        """Return the reply to a chat request, or its failure as a status. Requests of a `session` share a replica.
+        """Return the reply to a chat request, or its failure as a status. Requests of a `session` prefer one replica.
 
         Raises EndpointError where the failure shows that the URL, key or model is wrong.
         """
         return await self.send(CHAT, body, session)
 
-    async def send(self, route: Route, body: Mapping[str, Any], session: str = "") -> Reply:
-        """Do as `chat` does, by any route."""
-        content = json.dumps(route.request(body), separators=(",", ":")).encode()
-        urls = self.endpoint.urls
-        replica, attempts = zlib.crc32(session.encode()), 0
-        while True:
-            url, attempts = urls[replica % len(urls)], attempts + 1
-            started, sent = time.time(), time.perf_counter()
-            try:
-                reply = await self._attempt(route, url, content, bool(body.get("stream")), session, sent)
-                self._answered, self._down = True, False
-                reply = self._without_secrets(reply)
-            except Failure as failure:
-                replica += isinstance(failure, Unreachable)
-                if (wait := self._wait_before_retry(failure, attempts)) is not None:
+    async def send(self, route: Route, body: Mapping[str, Any], session: str = "", line: Line | None = None) -> Reply:
+        """Do as `chat` does, by any route. On a `line`, it stays on that line's replica and within its budget."""
+        content = route.encode(body)
+        size, stream = Size.of(content, body), bool(body.get("stream"))
+        request = _Request(route, content, stream, session, size, line or Line(self))
+        seat = request.line.seat
+        try:
+            while isinstance(outcome := await self._try(request), Failure):
+                if (wait := self._wait_before_retry(outcome, request)) is None:
+                    break
+                with request.line.held_back():
                     await anyio.sleep(wait)
-                    continue
-                reply = self._give_up(failure, url)
-            return replace(reply, started=started, latency=time.perf_counter() - sent, attempts=attempts, url=url)
+        finally:
+            if line is None:
+                seat.take(None)
+        url, latency, moved = request.url, time.perf_counter() - request.sent, False
+        if isinstance(outcome, Failure):
+            reply = self._give_up(outcome, url)
+        else:
+            self._answered, self._down = True, False
+            reply, moved, seat.last = self._redactor.reply(outcome), seat.last not in (None, url), url
+        return replace(reply, started=request.started, latency=latency, attempts=request.attempts, url=url, moved=moved)
 
     async def get(self, url: str, address: str) -> str | None:
         """Return the text at an address on the replica at `url`, or None if it can't be had."""
-        with anyio.move_on_after(CONNECT_SECONDS):
+        with anyio.move_on_after(CONNECT_SECONDS), suppress(Failure, *_BROKEN):
+            response: Any = await self._sdks[url].get(
+                address, cast_to=httpx2.Response, options={"headers": self._headers}, stream=True
+            )
             try:
-                return await self._sdks[url].get(address, cast_to=str, options={"headers": self._headers})
-            except (Failure, *_BROKEN):
-                pass
+                page = await _read_up_to(response, MAX_PAGE_BYTES)
+            finally:
+                with anyio.CancelScope(shield=True):
+                    await response.aclose()
+            return page.decode(errors="replace") if len(page) <= MAX_PAGE_BYTES else None
         return None
+
+    async def _try(self, request: _Request) -> Reply | Failure:
+        """Make one attempt as soon as all limits allow it, and tell them what came of it."""
+        line, size, outcome = request.line, request.size, None
+        with line.held_back():
+            replica, held, charged = await self._admit(request)
+        request.url, request.attempts = replica.url, request.attempts + 1
+        request.started, request.sent = time.time(), time.perf_counter()
+        replica.throttle.flying += 1
+        try:
+            arguments = request.route, replica.url, request.content, request.stream, request.session, request.sent
+            if request.trial is None:
+                outcome = await self._attempt(*arguments)
+            else:
+                with anyio.move_on_after(request.trial):
+                    outcome = await self._attempt(*arguments)
+                outcome = outcome or Failure("timeout", "The replica still hangs.")
+        except Failure as failure:
+            outcome = failure
+        finally:
+            failure = outcome if isinstance(outcome, Failure) else None
+            replica.throttle.flying -= 1
+            if outcome is not None:
+                replica.throttle.note(failure)
+                self.replicas.note(replica, request.sent, failure)
+            elif line.clock is not None and line.clock.cancel_called:
+                self.replicas.note(replica, request.sent, Failure("timeout", "The caller's time ran out."))
+            replica.throttle.gate.release()
+            if self._pace is not None and self.endpoint.tokens_per_minute:
+                self._pace.settle(charged, size, outcome)
+            if line.budget is not None:
+                line.budget.settle(held, size.cost(outcome), size)
+        return outcome
+
+    async def _admit(self, request: _Request) -> tuple[Replica, int, float]:
+        """Wait for the budget, a replica and the pace. Return the replica, and the tokens held and charged."""
+        line, replicas = request.line, self.replicas
+        replica, held, charged = None, 0, 0.0
+        try:
+            if line.budget is not None:
+                held = await line.budget.hold(request.size)
+            while replica is None:
+                chosen = replicas.choose(line.seat, request.session, request.shunned)
+                request.trial = replicas.trial(chosen, self.endpoint.timeout)
+                await chosen.throttle.enter()
+                if request.trial is None and replicas.is_spared(chosen):  # it went down meanwhile
+                    chosen.throttle.gate.release()
+                else:
+                    replica = chosen
+            if self._pace is not None:
+                async with self._pace_queue:
+                    charged = await self._pace.wait(self.endpoint, request.size)
+        except BaseException:
+            if replica is not None:
+                replica.throttle.gate.release()
+            if line.budget is not None:
+                line.budget.settle(held, 0, request.size)
+            raise
+        return replica, held, charged
 
     async def _attempt(self, route: Route, url: str, content: bytes, stream: bool, session: str, sent: float) -> Reply:
         headers = {"X-Session-ID": quote(session, safe="/:@+=,")[:1024], **self._headers} if session else self._headers
@@ -121,15 +240,22 @@ class Client:
                 raise _connection_failure(error) from None
         raise Failure("timeout", f"No whole reply within {self.endpoint.timeout:g} s. Raise the endpoint's timeout=.")
 
-    def _wait_before_retry(self, failure: Failure, attempts: int) -> float | None:
-        allowed = self.endpoint.retries + 1
+    def _wait_before_retry(self, failure: Failure, request: _Request) -> float | None:
+        allowed, replicas = self.endpoint.retries + 1, self.replicas.by_url
+        # Until one has answered, a 404 is taken for a wrong URL or model, which the user should hear of.
+        gone = isinstance(failure, Unreachable) or (failure.is_gone and self._answered)
+        if gone or failure.status == "timeout":
+            request.shunned.add(replicas[request.url])
+        if (gone or (request.trial is not None and failure.transient)) and request.detours < len(replicas) - 1:
+            request.detours += 1
+            return 0.0
+        attempts = request.attempts - request.detours
+        if attempts == allowed - 1:  # the last chance is worth more than the cache
+            request.shunned.add(replicas[request.url])
         if isinstance(failure, Unreachable):
-            replicas = len(self.endpoint.urls)
-            if attempts < replicas:
-                return 0.0
             # A wrong URL should be told in seconds, and a dead server should not cost every row its back-off.
             if self._down or not self._answered:
-                allowed = min(allowed, replicas + (not self._down))
+                allowed = min(allowed, 1 + (not self._down))
         elif failure.code == 501:
             return None
         if not failure.transient or attempts >= allowed or (failure.wait or 0) > LONGEST_ASKED_WAIT:
@@ -139,28 +265,15 @@ class Client:
         return min(FIRST_WAIT * 2 ** min(attempts - 1, 16), LONGEST_BACKOFF) * random.uniform(0.75, 1)
 
     def _give_up(self, failure: Failure, url: str) -> Reply:
-        message = " ".join(_hidden(failure.message, self._not_in_errors).split())[:MAX_ERROR_CHARACTERS]
+        message = " ".join(self._redactor.error(failure.message).split())[:MAX_ERROR_CHARACTERS]
         message = message.encode(errors="replace").decode()
         self._forbidden += failure.code == 403
         # Moderation and firewalls forbid single prompts, so one 403 that names no key doesn't prove the key wrong.
-        one_prompt = failure.code == 403 and self._forbidden < FORBIDDEN_IN_A_ROW and not _CREDENTIAL.search(message)
+        one_prompt = failure.code == 403 and self._forbidden < FORBIDDEN_IN_A_ROW and not CREDENTIAL.search(message)
         if fix := advice(failure, self.endpoint, url, self._answered or one_prompt):
             raise EndpointError(f"Cannot use {url}: {message}\n{fix}") from None
         self._down = isinstance(failure, Unreachable)
         return Reply(status=failure.status, error=message)
-
-    def _without_secrets(self, reply: Reply) -> Reply:
-        if not (secrets := self._not_in_replies):
-            return reply
-        calls = json.loads(_hidden(json.dumps(reply.tool_calls), secrets))
-        content, reasoning = (_hidden(text, secrets) for text in (reply.content, reply.reasoning))
-        return replace(reply, content=content, reasoning=reasoning, tool_calls=calls)
-
-
-def _hidden(text: str, secrets: list[str]) -> str:
-    for secret in secrets:
-        text = text.replace(secret, "[hidden]")
-    return text
 
 
 def is_loopback(url: str) -> bool:
@@ -194,15 +307,23 @@ def _sdk(url: str) -> openai.AsyncOpenAI:
 async def _raise_for_status(response: httpx2.Response) -> None:
     """Raise an HTTP error as a `Failure`, before the SDK reads a body of any size."""
     if response.status_code >= 300:
-        body = b""
-        async for chunk in response.aiter_bytes():
-            if len(body := body + chunk) > MAX_ERROR_BYTES:
-                break
-        raise from_http(response.status_code, response.headers, body)
+        raise from_http(response.status_code, response.headers, await _read_up_to(response, MAX_ERROR_BYTES))
+
+
+async def _read_up_to(response: httpx2.Response, most: int) -> bytes:
+    """Return a body, or its start if it is longer than `most`. That start is longer too."""
+    body = bytearray()
+    async for chunk in response.aiter_bytes():
+        body += chunk
+        if len(body) > most:
+            break
+    return bytes(body)
 
 
 def _connection_failure(error: BaseException) -> Failure:
     while True:
+        if isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE):
+            return Failure("connection", "Too many files are open. Lower concurrency=, or raise ulimit -n.")
         if isinstance(error, aiohttp.ClientConnectorError):
             return Unreachable(f"No connection ({error.os_error or error}).")
         if isinstance(error, aiohttp.ConnectionTimeoutError):

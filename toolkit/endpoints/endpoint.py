@@ -7,6 +7,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlsplit
 
+from ...analyses.showing import Shown
 from ..arguments import number, whole
 from ..errors import EndpointError, InputError
 from .dialects import dialect
@@ -14,9 +15,11 @@ from .dialects import dialect
 if TYPE_CHECKING:
     import pandas as pd
 
+_RATES = ("requests_per_minute", "tokens_per_minute")
+
 
 @dataclass(frozen=True)
-class Endpoint:
+class Endpoint(Shown):
     """An OpenAI-compatible server and a model on it.
 
     Args:
@@ -26,6 +29,8 @@ class Endpoint:
         concurrency: The most conversations in flight at once.
         timeout: Seconds that one attempt may take, from connecting to the last token.
         retries: Further attempts after a transient failure.
+        requests_per_minute: A limit on attempts. All arms and judges with these URLs and this key share it.
+        tokens_per_minute: A limit on prompt and output tokens together, shared in the same way.
         preset: The kind of server: "vllm", "sglang", "llama.cpp", "ollama" or "openai".
         headers: Extra HTTP headers. Their values are never stored or shown.
         facts: What is known of the model and server, such as `context_length`. They are stored and checked.
@@ -38,6 +43,8 @@ class Endpoint:
     concurrency: int = 8
     timeout: float = 600.0
     retries: int = 3
+    requests_per_minute: float | None = None
+    tokens_per_minute: float | None = None
     preset: str | None = None
     headers: Mapping[str, str] = field(default_factory=dict, repr=False, hash=False)
     facts: Mapping[str, Any] = field(default_factory=dict, repr=False, hash=False)
@@ -62,6 +69,9 @@ class Endpoint:
             "headers": dict(self.headers),
             "facts": dict(self.facts),
         }
+        for name in _RATES:
+            if (limit := getattr(self, name)) is not None:
+                checked[name] = number(name, limit, least=1)
         for name, value in checked.items():
             object.__setattr__(self, name, value)
 
@@ -72,7 +82,7 @@ class Endpoint:
 
     def to_dict(self) -> dict[str, Any]:
         """Return the settings as JSON-safe values. The key and the headers are left out."""
-        names = ("model", "api_key_env", "concurrency", "timeout", "retries", "preset", "facts")
+        names = ("model", "api_key_env", "concurrency", "timeout", "retries", *_RATES, "preset", "facts")
         url = self.url if isinstance(self.url, str) else list(self.url)
         return {"url": url} | {name: value for name in names if (value := getattr(self, name)) not in (None, {})}
 

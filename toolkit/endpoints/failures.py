@@ -30,6 +30,26 @@ class Failure(Exception):
         super().__init__(message)
         self.status, self.message, self.transient, self.code, self.wait = status, message, transient, code, wait
 
+    @property
+    def is_overload(self) -> bool:
+        """Whether the server asks for less traffic."""
+        return self.code in (429, 503)
+
+    @property
+    def is_gone(self) -> bool:
+        """Whether nothing at that URL serves the model."""
+        return isinstance(self, Unreachable) or self.code in (404, 405, 501)
+
+    @property
+    def faults_the_server(self) -> bool:
+        """Whether a sound server would have done better. It may well refuse a request, or say that it is busy."""
+        return self.is_gone or (self.transient and self.code != 429)
+
+    @property
+    def is_free(self) -> bool:
+        """Whether the request was turned away, and so cost no tokens."""
+        return isinstance(self, Unreachable) or self.code is not None
+
 
 class Unreachable(Failure):
     """No connection was made."""

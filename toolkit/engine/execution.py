@@ -16,6 +16,7 @@ from ..runs.run import Run
 from ..store.cases import Case
 from ..store.database import transaction
 from ..store.results import add_claim
+from ..store.traffic import note_budget_stop, note_raised_budget, tokens_spent
 from ..store.writer import Writer, launch, store_path
 from .blocking import wait_for
 from .jobs import Job, Perform, run_jobs
@@ -51,6 +52,7 @@ def execute(kind: type[R], work: Work, plan: Plan, store: str | os.PathLike[str]
         if work.admit is not None:
             work.admit(writer, any(len(job.done) < job.case.turns for job in plan.jobs(items, finished)))
         with transaction(writer.connection):
+            note_raised_budget(writer.connection, plan.token_budget)
             writer.forget_unsent()
             writer.add_cases(work.cases)
             for condition in plan.conditions:
@@ -68,6 +70,7 @@ def execute(kind: type[R], work: Work, plan: Plan, store: str | os.PathLike[str]
         planned = dict.fromkeys((condition.name for condition in plan.conditions), 0)
         for job in missing:
             planned[job.condition.name] += job.case.turns - len(job.done)
+        spent = None
         with Progress(planned, plan.progress, "episodes" if plan.episodes else "requests") as progress:
             for look, stage in enumerate(stages):
                 if look:
@@ -75,11 +78,22 @@ def execute(kind: type[R], work: Work, plan: Plan, store: str | os.PathLike[str]
                         break
                     with transaction(writer.connection):
                         writer.plan(job.key for job in stage)
-                _send(stage, work, plan, writer, progress)
+                if not _send(stage, work, plan, writer, progress):
+                    spent = tokens_spent(writer.connection)
+                    break
+    if spent is not None:
+        note_budget_stop(path, writer.launch)
+        warnings.warn(
+            f"The run is unfinished: it has spent {spent:,} tokens, and one more request might pass "
+            f"token_budget={plan.token_budget}. What was not sent has the status 'cancelled'. "
+            f"To go on, call it again with a larger budget and store={str(path)!r}.",
+            stacklevel=3,
+        )
     return run
 
 
-def _send(jobs: list[Job], work: Work, plan: Plan, writer: Writer, progress: Progress) -> None:
+def _send(jobs: list[Job], work: Work, plan: Plan, writer: Writer, progress: Progress) -> bool:
+    """Send the jobs, and return whether the budget let them all finish."""
     batches = [[arm] for arm in plan.conditions] if plan.order == "sequential" else [list(plan.conditions)]
     for position, arms in enumerate(batches):
         names = {arm.name for arm in arms}
@@ -93,12 +107,16 @@ def _send(jobs: list[Job], work: Work, plan: Plan, writer: Writer, progress: Pro
             continue
         watched = served if plan.cache_metrics else []
         before = [wait_for(partial(cache_counters, endpoint_of(arm))) for arm in watched]
-        wait_for(partial(run_jobs, batch, work.perform, writer, progress, plan.cluster), progress.draw)
+        sending = partial(run_jobs, batch, work.perform, writer, progress, plan.cluster, plan.token_budget)
+        finished = wait_for(sending, progress.draw)
         for arm, start in zip(watched, before, strict=True):
             end = wait_for(partial(cache_counters, endpoint_of(arm)))
             if start is not None and end is not None and 0 <= end[0] - start[0] <= end[1] - start[1]:
                 hits, tokens = writer.noted("cache_counters", arm.name) or (0, 0)
                 writer.note("cache_counters", arm.name, [hits + end[0] - start[0], tokens + end[1] - start[1]])
+        if not finished:
+            return False
+    return True
 
 
 def _probe(arms: Sequence[Condition], writer: Writer) -> None:

@@ -64,11 +64,14 @@ class _Attempt:
         episode = self.episode
         async with self.rules.environment.session(reset_of(episode.scenario)) as session:
             began = time.perf_counter()
-            try:
-                with anyio.move_on_after(self.rules.timeout - episode.seconds) as limit:
+            with anyio.move_on_after(self.rules.timeout - episode.seconds) as limit:
+                deadline = limit.deadline
+                if self.job.condition.policy is None:
+                    self.channel.client.clock = limit  # it puts the deadline off while a request is held back
+                try:
                     await self._take_turns(session)
-            finally:
-                episode.seconds += time.perf_counter() - began
+                finally:
+                    episode.seconds += time.perf_counter() - began - (limit.deadline - deadline)
         if limit.cancelled_caught:
             raise Fault("timeout", f"The episode took more than {self.rules.timeout:g} s. Raise timeout=.")
         if (crash := _fatal_crash(episode)) is not None:
@@ -163,5 +166,6 @@ def _summed(episode: Episode, replies: Sequence[Reply]) -> Reply:
         values = [getattr(reply, name) for reply in replies]
         totals[name] = None if None in values else sum(values)
     cut = any(reply.finish_reason == "length" for reply in replies)
+    totals["moved"] = any(reply.moved for reply in replies)
     first, content = replies[0], move_text(episode.steps[-1])
     return Reply(content, finish_reason="length" if cut else "stop", started=first.started, url=first.url, **totals)

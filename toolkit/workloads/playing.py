@@ -38,6 +38,7 @@ def play(
     between: Callable[[Condition], object] | None = None,
     margin: float | None = None,
     early_stop: EarlyStop | None = None,
+    token_budget: int | None = None,
     hypotheses: Sequence["Hypothesis"] = (),
     probe: bool = False,
     cache_metrics: bool = False,
@@ -55,10 +56,9 @@ def play(
         env: The URL of an OpenEnv server. With none, the built-in clarification task runs in this process.
         max_steps: The most turns that a player gets, unparsed ones included. By default the environment's own
             `max_steps`, or else 30.
-        timeout: Seconds that an episode may take, not counting its wait for a free connection.
+        timeout: Seconds that an episode may take, not counting waits for a connection, a rate limit or a retry.
     """
-    shared = (noise_floor, order, between, margin, early_stop, hypotheses, probe, cache_metrics, progress)
-    plan = Plan(conditions, samples, *shared, cluster=cluster, episodes=True)
+    plan = Plan.of(locals(), episodes=True)
     for condition in plan.conditions:
         if condition.history == "recorded" or condition.prompting == "raw":
             raise InputError(f"An episode is a live chat. Drop history= and prompting= from {condition.name!r}.")

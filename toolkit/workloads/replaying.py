@@ -36,6 +36,7 @@ def replay(
     delays: float = 0.0,
     margin: float | None = None,
     early_stop: EarlyStop | None = None,
+    token_budget: int | None = None,
     hypotheses: Sequence["Hypothesis"] = (),
     probe: bool = False,
     cache_metrics: bool = False,
@@ -59,26 +60,15 @@ def replay(
         margin: The smallest difference that matters. It is recorded, and if there are too few items ever to show
             equivalence within it, a warning comes before anything is sent.
         early_stop: Stop at the first planned look that gives a verdict.
+        token_budget: The most prompt and output tokens to spend, those of earlier calls on this store included. The
+            run stops with a warning before a request that might pass it, and a larger budget resumes it.
         hypotheses: Claims to enter in the store's ledger before anything is sent.
         probe: Also run `endpoint.probe()`, so that the checks can tell whether tools and reasoning reach the model.
         cache_metrics: Read vLLM's or SGLang's `/metrics` around each arm, for servers that report no cached tokens.
         cluster: The address of a running Ray cluster, or "auto", whose workers then send the requests.
         progress: Show a progress bar.
     """
-    plan = Plan(
-        conditions,
-        samples,
-        noise_floor=noise_floor,
-        order=order,
-        between=between,
-        margin=margin,
-        early_stop=early_stop,
-        hypotheses=hypotheses,
-        probe=probe,
-        cache_metrics=cache_metrics,
-        cluster=cluster,
-        progress=progress,
-    )
+    plan = Plan.of(locals())
     delays = number("delays", delays, least=0)
     loaded = {conversation.id: conversation for conversation in load_conversations(conversations)}
     for condition in plan.conditions:

@@ -32,6 +32,7 @@ def solve(
     between: Callable[[Condition], object] | None = None,
     margin: float | None = None,
     early_stop: EarlyStop | None = None,
+    token_budget: int | None = None,
     hypotheses: Sequence["Hypothesis"] = (),
     probe: bool = False,
     cache_metrics: bool = False,
@@ -44,8 +45,7 @@ def solve(
     anything that it takes. With `probe`, each raw arm is first sent a prompt of one token, whose count shows any
     template. The other arguments are those of `replay`.
     """
-    shared = (noise_floor, order, between, margin, early_stop, hypotheses)
-    plan = Plan(conditions, samples, *shared, cache_metrics=cache_metrics, cluster=cluster, progress=progress)
+    plan = Plan.of(locals(), probe=False)
     for condition in plan.conditions:
         _refuse_impossible(condition)
     unprobed = {each.name for each in plan.conditions if probe and each.prompting == "raw"}

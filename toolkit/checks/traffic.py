@@ -1,0 +1,50 @@
+"""Checks on how the requests went out: moves between replicas, and a budget that ended the run."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from ..store.reader import UNFINISHED, Arm, Snapshot
+from ..store.traffic import OUT_OF_BUDGET
+from .finding import Finding, Result
+
+MANY_MOVES = 0.01
+MANY_APART = 0.05
+
+
+def traffic_checks(snapshot: Snapshot) -> Iterator[Finding]:
+    """Yield findings on each arm that had several replicas, or that a budget left unfinished."""
+    stops = [launch for launch in snapshot.launches if launch["outcome"] == OUT_OF_BUDGET]
+    stopped = {launch["launch"]: launch["token_budget"] for launch in stops}
+    for name, arm in snapshot.arms.items():
+        if len(_urls(arm)) > 1 and len(replies := snapshot.replies(name)):
+            yield Finding("replicas", name, *_replicas(snapshot, arm, replies))
+        if stopped:
+            rows = snapshot.rows[snapshot.rows["condition"] == name]
+            unsent = rows.loc[rows["status"].isin(UNFINISHED) & rows["launch"].isin(list(stopped)), "launch"]
+            if len(unsent):
+                detail = (
+                    f"token_budget={stopped[unsent.max()]} stopped the run. Long conversations and episodes are the "
+                    "likeliest to be unfinished, so those that finished may be unlike the rest. Raise it and run again."
+                )
+                yield Finding("budget", name, "warning", detail)
+
+
+def _urls(arm: Arm) -> set[str]:
+    return {url} if isinstance(url := arm.endpoint.get("url", ()), str) else set(url)
+
+
+def _replicas(snapshot: Snapshot, arm: Arm, replies: pd.DataFrame) -> Result:
+    moved, used = int(replies["moved"].sum()), len(_urls(arm) & set(replies["url"]))
+    detail = f"{used} of {len(_urls(arm))} replicas answered, and {moved} of {len(replies)} turns moved to a cold one."
+    biased = moved >= MANY_MOVES * len(replies)
+    first = next(other for other in snapshot.arms.values() if _urls(other) == _urls(arm))
+    if first is not arm:
+        key = ["case", "turn", "sample"]
+        pairs = replies[[*key, "url"]].merge(snapshot.replies(first.name)[[*key, "url"]], on=key)
+        if apart := int((pairs["url_x"] != pairs["url_y"]).sum()):
+            detail += f" {apart} of {len(pairs)} were on another replica than under {first.name!r}."
+            biased |= apart >= MANY_APART * len(pairs)
+    if biased:
+        return "warning", f"{detail} That can bias latency and cache hits: see `moved` and `url` in run.frame()."
+    return "ok", detail
