@@ -1,7 +1,8 @@
 """A judge: a rubric, a model, and a way of asking."""
 
 import os
-from collections.abc import Mapping, Sequence
+import sqlite3
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 
 import pandas as pd
 
+from ...analyses.showing import Shown
 from ...toolkit.arguments import choice, whole
 from ...toolkit.cluster.address import cluster_address
 from ...toolkit.conversations.load import load_conversations
@@ -38,7 +40,7 @@ CHARACTERS_PER_TOKEN = 2.5  # on the low side for English and code
 
 
 @dataclass(frozen=True, repr=False)
-class Judge:
+class Judge(Shown):
     """A scorer that asks a model. Pass it to `run.score`, or call `evaluate` for the votes behind the scores.
 
     Args:
@@ -150,6 +152,11 @@ class Judge:
     def __repr__(self) -> str:
         return f"Judge({self.name!r}, {self.endpoint.model!r}, {self.strategy}, rollouts={self._strategy().rollouts})"
 
+    def _rows(self) -> Iterable[tuple[str, object]]:
+        # The values in extra= may hold a secret.
+        plain = {"rubric": self.rubric.text, "extra": ", ".join(map(str, self.extra or {}))}
+        return [(name, plain.get(name, value)) for name, value in super()._rows()]
+
     def _score_run(self, run: Run, /) -> pd.DataFrame:
         if not self.rubric._metrics:
             raise InputError("This rubric has no boolean, choice or number to score. Add one, or use judge.evaluate.")
@@ -158,6 +165,15 @@ class Judge:
         return table.assign(status=table["status"].where(table["status"].str.match("ok|unscorable|judge_"), "unscored"))
 
     def _judge(self, path: Path, units: list[Unit], entire: bool, pair: tuple[str, str] | None = None) -> Judgements:
+        with judged(path) as connection:
+            sender = self._sender(connection, units, entire, pair)
+            sender.finish(self._strategy(), self.progress, self.cluster)
+            return Judgements(path, sender._name)
+
+    def _sender(
+        self, connection: sqlite3.Connection, units: list[Unit], entire: bool, pair: tuple[str, str] | None = None
+    ) -> Sender:
+        """Record the judging in the store, and return what makes its calls."""
         rubric, strategy = self.rubric, self._strategy()
         if pair is None and self.rubric._sides:
             raise InputError("A choice of 'A' and 'B' compares two replies. Call judge.prefer, or rename the choices.")
@@ -174,11 +190,8 @@ class Judge:
         asking = Asking(rubric, self.attempts, self.structured, limits, self.strategy == "logprobs")
         record = {"rubric": rubric.to_dict(), "strategy": asdict(strategy), "pair": pair, "seed": self.seed}
         record |= {"models": [each.to_dict() for each in self._models()], "units": [unit.record() for unit in units]}
-        with judged(path) as connection:
-            begin_judging(connection, name, record)
-            sender = Sender(connection, name, units, rendered, asking, self._models(), self.seed)
-            sender.finish(strategy, self.progress, self.cluster)
-            return Judgements(path, name)
+        begin_judging(connection, name, record)
+        return Sender(connection, name, units, rendered, asking, self._models(), self.seed)
 
     def _whole(self, run: Run) -> bool:
         return self.scope == "conversation" or run.workload == "play"

@@ -7,6 +7,7 @@ from itertools import islice
 from typing import Any
 
 from ..coding.sandbox import Execution, Limits, run_programs
+from ..engine.watching import heed_stop
 from ..errors import InputError
 from .connection import connect
 from .nodes import DEATHS, edition, plain_errors, refuse_mismatch, working_nodes
@@ -35,7 +36,8 @@ def run_programs_on(
                     running[task.remote(list(programs[start : start + size]), limits, seed, edition())] = start
                 if not running:
                     return
-                for done in ray.wait(list(running))[0]:
+                heed_stop()
+                for done in ray.wait(list(running), timeout=0.5)[0]:
                     start = running.pop(done)
                     yield from ((start + position, execution) for position, execution in ray.get(done))
     finally:

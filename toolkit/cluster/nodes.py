@@ -6,12 +6,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from importlib import metadata
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..coding.sandbox import WORKER
 from ..errors import EndpointError, InputError
 from .connection import gist
 
+_RUN_BY_WORKERS = ("cluster/*.py", "endpoints/*.py", "coding/sandbox.py", "coding/worker.py")
+START_SECONDS = 180.0
 DEATHS = 10
 """How many deaths of its worker one piece of work outlives."""
 
@@ -51,17 +53,32 @@ def working_nodes(ray: Any) -> list[Node]:
         return edition()
 
     ask = ray.remote(num_cpus=0, max_retries=DEATHS)(installed)
-    with plain_errors(ray):
-        found = ray.get([ask.options(scheduling_strategy=node.placement()).remote() for node in nodes])
+    found = answers(ray, nodes, [ask.options(scheduling_strategy=node.placement()).remote() for node in nodes])
     for node, theirs in zip(nodes, found, strict=True):
         refuse_mismatch(node.name, theirs, edition())
     return nodes
 
 
+def answers(ray: Any, nodes: list[Node], calls: list[Any]) -> list[Any]:
+    """Return the result of a first call to each node. Ray would wait for ever for a worker that cannot start."""
+    with plain_errors(ray):
+        if not (late := ray.wait(calls, num_returns=len(calls), timeout=START_SECONDS)[1]):
+            return ray.get(calls)
+    for call in late:
+        ray.cancel(call)
+    raise EndpointError(
+        f"Ray started no worker on {nodes[calls.index(late[0])].name} within {START_SECONDS:g} s. "
+        "See raylet.err among that node's logs, which are in /tmp/ray/session_latest/logs."
+    )
+
+
 @cache
 def edition() -> str:
-    """Return Diptych's version, and a hash of the sandbox's script, under which grades are stored."""
-    return f"{metadata.version('diptych')} (sandbox {hashlib.sha256(WORKER.read_bytes()).hexdigest()[:8]})"
+    """Return Diptych's version, and a hash of the code that workers run, since two commits may share a version."""
+    root = Path(__file__).parents[1]
+    files = sorted(file for pattern in _RUN_BY_WORKERS for file in root.glob(pattern))
+    code = hashlib.sha256("".join(file.read_text("utf-8") for file in files).encode())
+    return f"{metadata.version('diptych')} (code {code.hexdigest()[:8]})"
 
 
 def refuse_mismatch(node: str, theirs: str | None, drivers: str) -> None:

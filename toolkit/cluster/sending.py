@@ -21,10 +21,11 @@ from ..endpoints.reply import Reply
 from ..endpoints.routes import Route
 from ..errors import InputError
 from .connection import connect
-from .nodes import DEATHS, edition, plain_errors, refuse_mismatch, working_nodes
+from .nodes import DEATHS, answers, edition, plain_errors, refuse_mismatch, working_nodes
 
 IDLE_SECONDS = 60.0
-_ACTOR = {"num_cpus": 0, "max_concurrency": 2**16, "max_restarts": -1, "max_task_retries": DEATHS}
+LONGEST_WAIT = 30.0
+_ACTOR = {"num_cpus": 0, "max_concurrency": 2**16, "max_restarts": -1}
 _actors: WeakValueDictionary[tuple[str, str], Any] = WeakValueDictionary()
 _latency: ContextVar[float | None] = ContextVar("latency", default=None)
 
@@ -64,14 +65,8 @@ class _ClusterClient(Client):
         return replace(reply, latency=_latency.get())
 
     async def _attempt(self, route: Route, url: str, content: bytes, stream: bool, session: str, sent: float) -> Reply:
-        actor = self._actors[next(self._turns) % len(self._actors)]
         with plain_errors(self._ray):
-            call = actor.attempt.remote(self._ticket, self._portable, route, url, content, stream, session)
-            try:
-                outcome, latency = await call
-            except anyio.get_cancelled_exc_class():
-                self._ray.cancel(call)
-                raise
+            outcome, latency = await self._call(self._ticket, self._portable, route, url, content, stream, session)
         _latency.set(latency)
         if isinstance(outcome, Reply):
             return outcome
@@ -79,6 +74,22 @@ class _ClusterClient(Client):
         failure = kind.__new__(kind)
         vars(failure).update(fields)
         raise failure
+
+    async def _call(self, *arguments: Any) -> tuple[Outcome, float]:
+        """Have the next actor make an attempt. Ray's own retries would keep to one whose node has just died."""
+        first, deaths = next(self._turns), 0
+        while True:
+            call = self._actors[(first + deaths) % len(self._actors)].attempt.remote(*arguments)
+            try:
+                return await call
+            except anyio.get_cancelled_exc_class():
+                self._ray.cancel(call)
+                raise
+            except (self._ray.exceptions.RayActorError, self._ray.exceptions.OutOfMemoryError):
+                if deaths == DEATHS:
+                    raise
+            await anyio.sleep(min((2**deaths - 1) / 4, LONGEST_WAIT))
+            deaths += 1
 
     def _hire(self) -> None:
         """Have a living actor on every node."""
@@ -96,12 +107,11 @@ class _ClusterClient(Client):
             if (actor := _actors.get((driver, node.id))) is None:
                 actor = ray.remote(Sender).options(scheduling_strategy=node.placement(), **_ACTOR).remote()
             self._actors.append(_actors.setdefault((driver, node.id), actor))
-        with plain_errors(ray):
-            ray.get([actor.check.remote(edition()) for actor in self._actors])
+        answers(ray, nodes, [actor.check.options(max_task_retries=-1).remote(edition()) for actor in self._actors])
 
 
 class Sender:
-    """The actor. It keeps only connections, so Ray may restart it anywhere and repeat its calls."""
+    """The actor. It keeps only connections, so Ray may restart it anywhere."""
 
     def __init__(self) -> None:
         self._clients: dict[str, Client] = {}

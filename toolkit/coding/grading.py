@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...analyses.comparing.markup import one_line
+from ...analyses.showing import Shown
 from ..arguments import choice
 from ..cluster.grading import run_programs_on
 from ..endpoints.reply import Reply
@@ -37,7 +38,7 @@ _ENDINGS = {
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
-class Grade:
+class Grade(Shown):
     """What came of one reply.
 
     Attributes:
@@ -70,6 +71,8 @@ class Grade:
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write the program as a file for plain `python`, which runs it with no sandbox and no limits."""
+        if not isinstance(path, str | os.PathLike):
+            raise InputError(f"save() needs the path of a file, such as 'program.py', not {shown(path)}.")
         file = Path(path).expanduser()
         try:
             file.parent.mkdir(parents=True, exist_ok=True)

@@ -10,6 +10,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ...analyses.showing import Shown
 from ..arguments import choice
 from ..conversations.fields import Fields
 from ..errors import InputError
@@ -22,7 +23,7 @@ from .syntax import DEFINITIONS, attempt, bound_names, called_names, parsed, uni
 
 
 @dataclass(frozen=True, repr=False)
-class Problem:
+class Problem(Shown):
     """A task and the tests that decide it. `load_problems` makes them.
 
     Attributes:

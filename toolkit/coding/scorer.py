@@ -4,16 +4,19 @@ import hashlib
 import json
 import math
 import sys
+from collections import Counter
 from collections.abc import Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
-from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from ...analyses.showing import Shown
 from ..arguments import choice, whole
+from ..endpoints.reply import Reply
+from ..engine.progress import Progress
 from ..errors import InputError, StoreError
 from ..store.artifacts import RowKey, read_artifacts, save_artifact
 from ..store.database import edited
@@ -27,11 +30,12 @@ if TYPE_CHECKING:
     from ..runs.run import Run
 
 SAVE_EVERY = 200
+_NO_GRADE = ("starved", "lost")
 _WHOLE_RUN: RowKey = ("", "", 0, 0)
 
 
 @dataclass(frozen=True, kw_only=True)
-class UnitTests:
+class UnitTests(Shown):
     """Scores a reply 1 if its code passes the problem's tests, and 0 if not. A harness error is no score.
 
     Args:
@@ -136,25 +140,33 @@ def grades_of(path: Path, snapshot: Snapshot, tests: UnitTests) -> dict[RowKey, 
     stored = (value for strategy in STRATEGIES for value in read_artifacts(path, f"execution/{strategy}").values())
     ended = {value["program"]: Execution(*value["execution"]) for value in stored if value["harness"] == harness}
     missing = {each.draft.program: key for key, each in submissions.items() if each.draft.program not in ended}
-    with closing(executions_of(list(missing), limits, tests.workers)) as results:
-        while batch := dict(islice(results, SAVE_EVERY)):
-            ended |= batch
-            lasting = {
-                (f"execution/{strategy_of(tests, missing[program][0])}", missing[program]): {
-                    "harness": harness,
-                    "program": program,
-                    "execution": execution,
-                }
-                for program, execution in batch.items()
-                if _is_lasting(execution)
-            }
-            _save(path, lasting)
+    planned = Counter(key[0] for program, key in missing.items() if program)
+    unsaved: dict[tuple[str, RowKey], Any] = {}
+    with (
+        Progress(planned, False, "programs") as progress,
+        closing(executions_of(list(missing), limits, tests.workers)) as results,
+    ):
+        try:
+            for program, execution in results:
+                ended[program], key = execution, missing[program]
+                if _is_lasting(execution):
+                    record = {"harness": harness, "program": program, "execution": execution}
+                    unsaved[f"execution/{strategy_of(tests, key[0])}", key] = record
+                if len(unsaved) == SAVE_EVERY:
+                    _save(path, unsaved)
+                    unsaved = {}
+                lost = execution.ending in _NO_GRADE
+                progress.count(key[0], Reply(status="harness_error", error=execution.error) if lost else Reply())
+                progress.draw()
+        finally:
+            if unsaved:
+                _save(path, unsaved)
     return {key: each.graded(ended.get(each.draft.program)) for key, each in submissions.items()}
 
 
 def _is_lasting(execution: Execution) -> bool:
     """A harness error may pass, and a missing package may be installed."""
-    return execution.ending not in ("starved", "lost") and not execution.error.startswith("ModuleNotFoundError")
+    return execution.ending not in _NO_GRADE and not execution.error.startswith("ModuleNotFoundError")
 
 
 def _harness_hash(limits: Limits) -> str:
