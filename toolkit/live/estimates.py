@@ -7,14 +7,8 @@ from typing import NamedTuple
 
 from .pieces import Piece
 
-EXACT, ABOUT, AT_MOST, UP_TO, AT_LEAST, UNKNOWN = (
-    "exact",
-    "about",
-    "at most",
-    "up to about",
-    "at least about",
-    "unknown",
-)
+EXACT, ABOUT, PERHAPS, UNKNOWN = "exact", "about", "perhaps", "unknown"
+AT_MOST, UP_TO, AT_LEAST = "at most", "up to about", "at least about"
 
 
 class Amount(NamedTuple):
@@ -34,7 +28,7 @@ def added(amounts: Iterable[Amount]) -> Amount:
     bases = {each.basis for each in amounts} - {EXACT}
     if UNKNOWN in bases or (AT_LEAST in bases and bases & {AT_MOST, UP_TO}):
         return NO_IDEA
-    basis = min(bases, default=EXACT) if len(bases) < 2 else AT_LEAST if AT_LEAST in bases else UP_TO
+    basis = min(bases, default=EXACT) if len(bases) < 2 else next((b for b in (AT_LEAST, PERHAPS) if b in bases), UP_TO)
     return Amount(sum(each.value for each in amounts), basis)
 
 
@@ -63,7 +57,7 @@ def _teachers(own: Sequence[Piece], siblings: Sequence[Piece], field: str) -> tu
 def _requests(due: Sequence[Piece], known: Sequence[tuple[Piece, int]]) -> Amount:
     if known:
         return Amount(len(due) * fmean(count for _, count in known), ABOUT)
-    usual = _amount(sum(each.requests for each in due), ABOUT)
+    usual = _amount(sum(each.requests for each in due), _sureness(due))
     return usual if usual.basis != UNKNOWN else _amount(sum(each.most_requests for each in due), AT_MOST)
 
 
@@ -80,7 +74,7 @@ def _completion(
     if references := [each.reference for each in due if not math.isnan(each.reference)]:
         mean = fmean(references)
         total = capped(mean if math.isnan(each.reference) else each.reference for each in due)
-        return Amount(total, ABOUT, f"Completion tokens assume {reference}. A model may write many times as much.")
+        return Amount(total, PERHAPS, f"Completion tokens assume {reference}. A model may write many times as much.")
     usual = _amount(sum(each.cap * each.requests for each in due), UP_TO)
     if limit.basis != UNKNOWN:
         likely = limit if usual.basis == UNKNOWN or usual.value == limit.value else usual
@@ -100,8 +94,15 @@ def _prompt(due: Sequence[Piece], known: Sequence[tuple[Piece, int]], source: st
         return Amount(ratio * sum(count for _, count in known), ABOUT, f"Prompt tokens are scaled to {source}.")
     if math.isnan(size(due)):
         return NO_IDEA._replace(source="Prompt tokens depend on what the environment says.")
-    basis = {UNKNOWN: AT_LEAST, ABOUT: ABOUT}.get(completion.basis, UP_TO) if any(e.echoes for e in due) else ABOUT
+    basis = _sureness(due)
+    if any(each.echoes for each in due):
+        basis = {UNKNOWN: AT_LEAST, AT_MOST: UP_TO}.get(completion.basis, completion.basis)
     return Amount(size(due), basis, "Prompt tokens are estimated from the text, without the model's tokeniser.")
+
+
+def _sureness(due: Sequence[Piece]) -> str:
+    """A piece of several requests is a rehearsed episode, which a model may play quite otherwise."""
+    return ABOUT if due[0].requests == 1 else PERHAPS
 
 
 def _amount(value: float, basis: str) -> Amount:

@@ -41,8 +41,8 @@ class Forecast:
         table: A row per condition: `stored` (requests that are taken off), `requests`, `prompt_tokens`,
             `completion_tokens`, `completion_limit` (what `max_tokens` allows) and, with prices, `cost`. NaN is unknown.
         total: The same, summed.
-        basis: For each of those figures, with the total's last: "exact", "about", "at most", "up to about",
-            "at least about" or "unknown".
+        basis: For each of those figures, with the total's last: "exact", "about", "perhaps" (a guess), "at most",
+            "up to about", "at least about" or "unknown".
         notes: Where the figures come from, and what they leave out.
     """
 

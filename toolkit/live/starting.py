@@ -24,7 +24,8 @@ from .status import ACTIVE, Status
 if TYPE_CHECKING:
     from ..widgets.panel import Panel
 
-P, T = ParamSpec("P"), TypeVar("T")
+P = ParamSpec("P")
+T = TypeVar("T")
 STOP_SECONDS = 3 * CLEAN_UP_SECONDS  # grading stops between programs, and one may take ten
 _LIVES: "list[Live[Any]]" = []
 _LOCK = threading.RLock()
@@ -94,15 +95,19 @@ class Live(Generic[T]):
     def wait(self, timeout: float | None = None) -> T:
         """Return the call's result once it has one, with its warnings, or raise its error.
 
-        It raises `CancelledError` after a stop, and `TimeoutError` after `timeout` seconds. Neither a timeout nor an
-        interrupt stops the call.
+        It raises `CancelledError` after a stop, and `TimeoutError` after `timeout` seconds. A timeout leaves the
+        call running. An interrupt stops it, since a kernel that is waiting here cannot hear the panel's button.
         """
         deadline = None if timeout is None else time.monotonic() + number("timeout", timeout, least=0)
-        while not self._ended.wait(SLICE_SECONDS):
-            if deadline is not None and time.monotonic() >= deadline:
-                raise TimeoutError(f"{self._title()} is still running after {timeout:g} s. Wait again, or stop it.")
-            if self._panel is None:
-                self._watch.show(False)
+        try:
+            while not self._ended.wait(SLICE_SECONDS):
+                if deadline is not None and time.monotonic() >= deadline:
+                    raise TimeoutError(f"{self._title()} is still running after {timeout:g} s. Wait again, or stop it.")
+                if self._panel is None:
+                    self._watch.show(False)
+        except KeyboardInterrupt:
+            self.stop()
+            raise
         if self._panel is None:
             self._watch.show(True)
         else:

@@ -1,5 +1,6 @@
 """A background call at one moment, as text and as HTML. It shows no score, so that watching is no look."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -81,17 +82,21 @@ class Status:
         if self.error is not None:
             yield _RED, type(self.error).__name__, "\n".join([str(self.error), *getattr(self.error, "__notes__", ())])
         yield from ((_AMBER, "Warning", text) for text in list(self.watch.warnings)[:MOST_FAILURES])
-        for count, name, status, message in self._failures()[:MOST_FAILURES]:
-            yield _RED, f"{count:,} × {status} on {brief(name, NAME_CHARACTERS)}", message or "Other messages."
+        for (status, message), arms in self._failures()[:MOST_FAILURES]:
+            names = ", ".join(brief(name, NAME_CHARACTERS) for name in arms)
+            yield _RED, f"{arms.total():,} × {status} on {names}", message or "Other messages."
 
-    def _failures(self) -> list[tuple[int, str, str, str]]:
-        arms = [each for _, _, arms in self._work() for each in arms.items()]
-        found = [(count, name, *kind) for name, arm in arms for kind, count in arm.failures.copy().items()]
-        return sorted(found, key=lambda each: (not each[3], -each[0]))
+    def _failures(self) -> list[tuple[tuple[str, str], Counter[str]]]:
+        """Return each status and message with its count by arm, the commonest first."""
+        found: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+        for name, arm in (each for _, _, arms in self._work() for each in arms.items()):
+            for kind, count in arm.failures.copy().items():
+                found[kind][name] += count
+        return sorted(found.items(), key=lambda each: (not each[0][1], -each[1].total()))
 
     def _remarks(self) -> Iterator[str]:
         work = self._work()
-        if hidden := sum(each[0] for each in self._failures()[MOST_FAILURES:]):
+        if hidden := sum(arms.total() for _, arms in self._failures()[MOST_FAILURES:]):
             yield f"{hidden:,} more failed in other ways."
         if self.state == "running" and not self.watch.planned.is_set():
             yield "Working out what there is to do."

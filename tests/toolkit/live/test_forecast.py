@@ -15,7 +15,7 @@ def test_requests_are_exact_and_nothing_is_sent_or_written(chats, arms, server, 
     assert (server.requests, store.exists()) == ([], False)
     run = replay(chats(), arms, **arguments, progress=False)
     assert result.table["requests"].to_dict() == run.frame()["condition"].value_counts().to_dict()
-    assert result.basis.loc["total"].tolist() == ["exact", "exact", "about", "about", "unknown"]
+    assert result.basis.loc["total"].tolist() == ["exact", "exact", "about", "perhaps", "unknown"]
     before = store.read_bytes()
     done = forecast(replay, chats(), arms, **arguments, prices=(1, 1)).total
     assert done.tolist() == [36, 0, 0, 0, 0, 0]
@@ -67,6 +67,7 @@ def test_episodes_are_rehearsed_and_then_learnt(server, store, dead_url):
     steps = len(play(scenarios, arms[1:], store=store, max_steps=5, progress=False).frame())
     first = forecast(play, scenarios, arms, store=store, max_steps=5, prices={"model": (1, 1)})
     assert first.table["requests"].tolist() == [steps, 0]
+    assert set(first.basis.loc["model", ["requests", "prompt_tokens", "cost"]]) == {"perhaps"}
     assert server.requests == []
     server.script = lambda request: "no call here"
     play(scenarios[:1], arms, store=store, max_steps=5, progress=False)

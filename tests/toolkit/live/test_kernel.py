@@ -43,7 +43,8 @@ def test_an_interrupt_stops_its_own_cell_and_no_other(kernel, server, tmp_path, 
         return toolkit.open_run(tmp_path / "x.db").frame()["status"].value_counts().to_dict()
 
     cell(
-        "import pathlib, time\nfrom diptych import toolkit\nchats = toolkit.demo_conversations().first_turns(1)[:10]\n"
+        "import pathlib, threading, time\nfrom diptych import toolkit\n"
+        "chats = toolkit.demo_conversations().first_turns(1)[:10]\n"
         f"arms = [toolkit.Condition('a', toolkit.Endpoint({server.url!r}, model='m', concurrency=1))]"
     )
     release = hang(server, 3)
@@ -57,12 +58,12 @@ def test_an_interrupt_stops_its_own_cell_and_no_other(kernel, server, tmp_path, 
     starting = "live = toolkit.start(toolkit.replay, chats, arms, store='x.db', margin=0.01)\ndisplay(live)"
     (panel,) = cell(starting)
     assert panel["data"].keys() == {"text/plain", "text/html", "application/vnd.jupyter.widget-view+json"}
-    for name, code in (("asleep", "time.sleep(600)"), ("waiting", "live.wait()")):
-        marked = f"pathlib.Path({name!r}).touch()\n{code}"
-        interrupted(marked, lambda name=name: (tmp_path / name).exists() and len(server.requests) == 7)
+    until(lambda: len(server.requests) == 7)
+    interrupted("pathlib.Path('asleep').touch(); time.sleep(600)", (tmp_path / "asleep").exists)
     (again,) = cell(starting)
     assert again["data"]["text/plain"].startswith("Running")
     assert "Warning: With 10 items" in again["data"]["text/plain"]
     assert (server._in_flight, len(server.requests)) == (1, 7)
-    cell("live.stop()")
+    waiting = "threading.Timer(0.5, pathlib.Path('waiting').touch).start(); live.wait()"
+    interrupted(waiting, (tmp_path / "waiting").exists)
     assert statuses() == {"ok": 5, "cancelled": 5}
