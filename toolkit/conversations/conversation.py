@@ -1,14 +1,16 @@
 """A recorded conversation, and the requests that replaying it takes."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
+
+from ...analyses.showing import Shown
 
 Message = dict[str, Any]
 
 
 @dataclass(frozen=True, slots=True)
-class Reference:
+class Reference(Shown):
     """The recorded assistant message that a reply is scored against. Absent text is the empty string."""
 
     content: str = ""
@@ -35,7 +37,7 @@ class Turn:
 
 
 @dataclass(frozen=True, slots=True, repr=False)
-class Conversation:
+class Conversation(Shown):
     """A conversation as recorded. Turns are numbered from 1 in results."""
 
     id: str
@@ -64,3 +66,21 @@ class Conversation:
 
     def __repr__(self) -> str:
         return f"Conversation({self.id!r}, {len(self.turns)} turns)"
+
+    def _heading(self) -> str:
+        return repr(self)
+
+    def _rows(self) -> Iterator[tuple[str, object]]:
+        yield from self.metadata.items()
+        for message in self.messages:
+            calls = [call["function"] for call in message.get("tool_calls") or ()]
+            parts = [text_of(message), *(f"{call['name']}({call['arguments']})" for call in calls)]
+            yield message["role"], "\n".join(filter(None, parts))
+
+
+def text_of(message: Message) -> str:
+    """Return a message's text, with the kind of any other part, such as an image, in its place."""
+    content = message.get("content") or ""
+    if isinstance(content, str):
+        return content
+    return "\n".join(part.get("text") or f"[{part.get('type')}]" for part in content)

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, overload
 
 import pandas as pd
 
+from ...analyses.showing import Shown, shortened
 from ..errors import InputError
 from ..files.text import FilePath
 from ..files.values import shown
-from .conversation import Conversation
+from .conversation import Conversation, text_of
 from .export import write_flat
 from .lengths import request_lengths, summarise
 
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-class Conversations(Sequence[Conversation]):
+class Conversations(Sequence[Conversation], Shown):
     """Conversations with distinct ids, as `load_conversations` returns them. A slice is a data set too."""
 
     def __init__(self, conversations: Iterable[Conversation]) -> None:
@@ -55,6 +56,16 @@ class Conversations(Sequence[Conversation]):
         parts = [f"{n:,} {noun}{'s' * (n != 1)}" for noun, n in counts.items() if n or noun != "group"]
         fields = sorted({name for each in self for name in each.metadata})
         return f"<{', '.join(parts)}{f'; metadata {shown(fields)}' if fields else ''}>"
+
+    def _heading(self) -> str:
+        return repr(self)[1:-1]
+
+    def _rows(self) -> Iterator[tuple[str, object]]:
+        for each in self._conversations[:5]:
+            opening = next((text_of(message) for message in each.messages if message["role"] == "user"), "")
+            yield each.id, shortened(opening, 300)
+        if len(self) > 5:
+            yield "…", f"{len(self) - 5:,} more"
 
     def first_turns(self, n: int) -> "Conversations":
         """Return the same conversations, each cut to its first `n` requests and their references."""

@@ -3,9 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from ...analyses.showing import Shown
+
 
 @dataclass(frozen=True, slots=True)
-class Reply:
+class Reply(Shown):
     """A model's reply, or the reason there is none. Absent text is the empty string; an unknown number is None."""
 
     content: str = ""
