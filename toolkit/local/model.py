@@ -10,6 +10,7 @@ from typing import Any, Self
 
 import psutil
 
+from ...analyses.showing import Shown
 from ..cache import cache_folder
 from ..endpoints.dialects import dialect
 from ..endpoints.endpoint import Endpoint
@@ -33,7 +34,7 @@ class _Serving:
     endpoint: Endpoint
 
 
-class LocalModel:
+class LocalModel(Shown):
     """A model on a private Ollama or llama.cpp server, which ends with `stop()`, the `with` block or this process.
 
     Args:
@@ -102,8 +103,12 @@ class LocalModel:
         self.stop()
 
     def __repr__(self) -> str:
+        return "<LocalModel {model} on {server}, serving {serving}>".format(**dict(self._rows()))
+
+    def _rows(self) -> list[tuple[str, object]]:
         serving = [each.plan.edition.weights.edition for each in self._serving.values() if each.process.running]
-        return f"<LocalModel {self._editions.source.name} on {self._preset}, serving {', '.join(serving) or 'nothing'}>"
+        editions = ", ".join(serving) or "nothing"
+        return [("model", self._editions.source.name), ("server", self._preset), ("serving", editions)]
 
     def _revive(self, serving: _Serving) -> None:
         if not serving.process.running:

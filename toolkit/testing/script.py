@@ -6,9 +6,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
+from ...analyses.showing import Shown
+
 
 @dataclass(frozen=True)
-class Response:
+class Response(Shown):
     """One scripted answer: a reply, an HTTP error, or exact bytes.
 
     Args:

@@ -10,13 +10,14 @@ from typing import Any, Self
 
 from aiohttp import web
 
+from ...analyses.showing import Shown
 from ..endpoints.endpoint import Endpoint
 from .script import Response, as_completion, prompt_tokens, stream_events, tokens, whole_body
 
 Script = Callable[[dict[str, Any]], str | Response]
 
 
-class ScriptedServer:
+class ScriptedServer(Shown):
     """Answers chat requests by calling `script` with each request's body. Use it in a `with` block.
 
     A raw request, which has a `prompt` in place of `messages`, is answered as by `/v1/completions`. For Ollama's
@@ -47,6 +48,9 @@ class ScriptedServer:
     def endpoint(self, model: str = "scripted", **settings: Any) -> Endpoint:
         """Return an endpoint on this server. It answers to any model name."""
         return Endpoint(self.url, model=model, **settings)
+
+    def _rows(self) -> list[tuple[str, object]]:
+        return [("url", self.url), ("requests", len(self.requests))]
 
     def __enter__(self) -> Self:
         self._loop = asyncio.new_event_loop()
