@@ -14,6 +14,12 @@ from .values import MAX_DEPTH, fold, shown
 
 MAX_BYTES = 2**20
 MAX_VALUES = 20_000
+_FIXES = {
+    "'`'": "Remove the Markdown fence",
+    r"'\t'": "Indent with spaces",
+    "expected ','": "Close the bracket, or put quotes around text that holds any of , : ? { }",
+    "mapping values are not allowed": "Check the indentation, or put quotes around text that holds a colon",
+}
 _TAG = "tag:yaml.org,2002:"
 _PLAIN = {
     "bool": r"(?i)true|false",
@@ -144,7 +150,10 @@ def read_settings(path: FilePath) -> Setting | None:
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         within = error.context_mark and f", {error.context} from line {error.context_mark.line + 1}"
-        fix = "Indent with spaces" if "'\\t'" in str(error.problem) else "Correct the YAML"
+        fix = next((fix for sign, fix in _FIXES.items() if sign in str(error.problem)), "Correct the YAML")
+        if pasted := re.search(r"^ *(-|(- )?\w+:)?\xa0", text, re.MULTILINE):
+            number = text.count("\n", 0, pasted.end()) + 1
+            fix = f"Line {number} has a no-break space, as from a web page: type a plain one"
         raise InputError(f"{path}{line}: {error.problem!s:.200}{within or ''}. {fix}.") from None
     except (yaml.YAMLError, ValueError, LookupError, AttributeError) as error:  # the last three from a misused tag
         raise InputError(f"{path} cannot be read as YAML: {str(error)[:200]}. Correct it.") from None

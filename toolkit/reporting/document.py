@@ -75,6 +75,7 @@ def report(
         "Verdicts": sections.verdicts(analysis, alerts, tidy),
         "Noise floor": sections.noise_floor(snapshot, question, analysis),
         "Checks": sections.checks(checks, question.labels, tidy),
+        "Slices": sections.slices(analysis, tidy),
         "Figures": sections.figures(opened, analysis),
         "Hypotheses": sections.ledger(opened.ledger(), tidy),
         "Largest differences": sections.differences(opened, question, analysis, count),
@@ -125,8 +126,8 @@ def _doubts(checks: pd.DataFrame, analysis: Analysis) -> Iterator[str]:
     """Say what casts doubt on the instrument."""
     if warned := list(checks.loc[checks["outcome"] == "warning", "check"].unique()):
         yield f"Checks that warn: {', '.join(warned)}. Read them before you trust a verdict."
-    for result in (result for floor in analysis.floors for result in floor if result.detected):
+    for result in (result for floor in analysis.floors for result in floor if result.verdict == "different"):
         yield (
             f'Noise floor: "{result.baseline}" differs from its own repeat on {result.metric}, '
-            "so a difference on it may not come from the change."
+            "by chance or because the server drifts. A difference of that size may not come from the change."
         )

@@ -4,7 +4,6 @@ import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from ...analyses.comparing.markup import counted
 from ..runs import display
 from ..store.database import opened
 from ..store.judging import read_judgings
@@ -56,9 +55,7 @@ def _launches(snapshot: Snapshot) -> str:
         (
             time.strftime("%Y-%m-%d %H:%M", time.gmtime(launch["started"])),
             launch["outcome"] or "not ended",
-            ", ".join(
-                filter(None, ["samples" in launch and counted(launch["samples"], "sample"), launch.get("order")])
-            ),
+            ", ".join(f"{key}={launch[key]}" for key in ("samples", "order", "margin") if launch.get(key)),
             ", ".join(f"{name} {version}" for name, version in launch["versions"].items()),
         )
         for launch in snapshot.launches

@@ -3,7 +3,6 @@
 import base64
 import html
 import io
-import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -28,7 +27,8 @@ pre { font-size: 13px }
 .wide table { border-collapse: collapse; width: 100%; font-size: 14px; font-variant-numeric: tabular-nums }
 .wide :is(th, td) { text-align: left; vertical-align: top; padding: .3em .9em .3em 0 }
 .wide tr { border-bottom: 1px solid var(--rule) }
-.wide .long { overflow-wrap: anywhere; min-width: 9em }
+.wide td { white-space: nowrap }
+.wide td.long { white-space: normal; overflow-wrap: anywhere; min-width: 9em }
 .card { border-left: 4px solid var(--accent, #888); background: var(--tint); padding: .55em .9em; margin: .6em 0 }
 .better { --accent: #2b8ad0 } .worse { --accent: #de8f05 } .equivalent, .negligible { --accent: #029e73 }
 .alert { --accent: #d5483a; --tint: #d5483a18 }
@@ -44,6 +44,7 @@ figure, .card, .wide tr { break-inside: avoid }
   nav { display: none }
   figure { zoom: .7 }
   .wide { overflow: visible }
+  .wide td { white-space: normal }
   .dx-card { break-inside: avoid }
   pre { max-height: none !important }
   .wide table, .note, pre { font-size: 8.5pt }
@@ -84,9 +85,9 @@ def bullets(texts: Iterable[str]) -> str:
 
 
 def table(head: Iterable[object], rows: Iterable[Sequence[object]]) -> str:
-    """Return a table. Only a long cell may break within a word, so that numbers stay whole."""
+    """Return a table. Only a long cell may wrap, so that numbers stay whole."""
     body = "".join(
-        f"<tr>{''.join(element('td', cell, 'long' * (len(str(cell)) > 24)) for cell in row)}</tr>" for row in rows
+        f"<tr>{''.join(element('td', cell, 'long' * (len(str(cell)) > 20)) for cell in row)}</tr>" for row in rows
     )
     header = "".join(element("th", cell) for cell in head)
     return f'<div class="wide"><table><thead><tr>{header}</tr></thead><tbody>{body}</tbody></table></div>'
@@ -97,8 +98,7 @@ def figure(draw: Callable[[], Any], caption: str, description: str) -> str:
     from matplotlib import pyplot, style
 
     image = io.BytesIO()
-    with warnings.catch_warnings(), style.context("default"), pyplot.ioff():  # the page's dark theme inverts white
-        warnings.filterwarnings("ignore", r"Glyph \d+|Matplotlib currently does not support")  # the caption has it
+    with style.context("default"), pyplot.ioff():  # the page's dark theme inverts white
         drawn = draw().get_figure(root=True)
         try:
             drawn.savefig(image, format="png", dpi=DOTS_PER_INCH, metadata={"Software": None})

@@ -46,11 +46,16 @@ def verdicts(analysis: Analysis, alerts: Sequence[str], tidy: Tidy) -> str:
     warned = [*analysis.obstacles, *(warning for each in results for warning in each.warnings)]
     if caveats := bullets(dict.fromkeys(map(tidy, warned))):
         parts += [element("h3", "Caveats"), caveats]
-    if analysis.slices:
-        note = "These are corrected among themselves. A slice chosen after seeing the data only suggests a next study."
-        parts += [element("h3", "Slices"), element("p", note), _table(analysis.slices)]
-        parts.append(bullets(map(tidy, (f"Left out {reason}" for reason in analysis.slices.skipped))))
     return "\n".join(parts)
+
+
+def slices(analysis: Analysis, tidy: Tidy) -> str:
+    """Return the verdicts within each slice, if any were asked for."""
+    if not analysis.slices:
+        return ""
+    note = "These are corrected among themselves. A slice chosen after seeing the data only suggests a next study."
+    skipped = bullets(tidy(f"Left out {reason}") for reason in analysis.slices.skipped)
+    return element("p", note) + _table(analysis.slices) + skipped
 
 
 def noise_floor(snapshot: Snapshot, question: Question, analysis: Analysis) -> str:
@@ -67,8 +72,8 @@ def noise_floor(snapshot: Snapshot, question: Question, analysis: Analysis) -> s
 
 def checks(found: pd.DataFrame, labels: Mapping[str, str], tidy: Tidy) -> str:
     """Return the checks, warnings first. Those that passed are folded."""
-    tally = ", ".join(f"{(found['outcome'] == each).sum()} {each}" for each in ("warning", "unknown", "ok"))
-    parts = [element("p", f"Did the conditions take effect? {tally}.")]
+    tally = ", ".join(f"{(found['outcome'] == each).sum()} {each}" for each in ("ok", "unknown", "warning"))
+    parts = [element("p", f"Did the conditions take effect? Outcomes: {tally}.")]
     rows = [
         (outcome, check, labels.get(condition, condition), tidy(detail))
         for check, condition, outcome, detail in found[["check", "condition", "outcome", "detail"]].to_numpy()
@@ -113,7 +118,9 @@ def ledger(claims: pd.DataFrame, tidy: Tidy) -> str:
 
 def differences(run: Run, question: Question, analysis: Analysis, count: int) -> str:
     """Return the replies that moved the foremost verdicts most."""
-    moved = [each for each in foremost(analysis.verdicts, MOST_FIGURES) if each.pairs["difference"].any()]
+    results = foremost(analysis.verdicts, MOST_FIGURES)
+    # Where no score moved, the wording may have, and that is the same on every metric.
+    moved = [each for each in results if each.pairs["difference"].any() or each.metric == results[0].metric]
     if not (moved and count):
         return ""
     names, stored = {label: name for name, label in question.labels.items()}, Stored(run)
@@ -135,7 +142,8 @@ def _forests(analysis: Analysis) -> Iterator[str]:
             rows = [each for each in results or () if each.metric == metric]
             rows += [each for each in others if (each.metric, each.baseline) == (metric, rows[0].baseline)]
             if 1 < len(rows) <= MOST_ROWS:
-                caption = f'Differences from "{rows[0].baseline}" on {metric}.'
+                caption = f'Differences from "{rows[0].baseline}" on {metric}'
+                caption += f", by {rows[0].slice[0]}." if rows[0].slice else "."
                 yield figure(partial(Comparisons(tuple(rows)).plot), caption, f"{caption} The tables have the numbers.")
 
 

@@ -96,11 +96,12 @@ def test_hostile_text_stays_text_and_nothing_is_loaded(chats, server, store, wri
 class TestWords:
     def test_choices_made_after_the_data_are_marked(self, chats, three, store, write):
         toolkit.replay(chats(20), three, store=store, margin=0.3).score(toolkit.Contains(), toolkit.TokenF1())
-        text = write(margin=0.4, metrics=["contains"], baseline="same", by="turn").text["verdicts"]
+        page = write(margin=0.4, metrics=["contains"], baseline="same", by="turn")
+        text = page.text["verdicts"]
         assert "The margin ±0.4 was chosen after the fact. The planned margin is ±0.3." in text
         assert "Left out: 'token_f1'" in text
         assert 'lower (worse) than "same"' in text
-        assert "By turn" in text
+        assert "By turn" in page.text["slices"]
 
     def test_a_repeat_that_differs_is_an_alarm(self, chats, arms, store, write):
         run = toolkit.replay(chats(12, 1), arms, store=store, noise_floor=True)

@@ -1,0 +1,75 @@
+"""Run a study file: send what its store lacks, score it, and write its report.
+
+Running it again resumes. The exit status is 0, or 3 if some results failed or were not sent, or 2 for any error.
+"""
+
+import argparse
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from ..runs.run import Run
+    from ..studies.study import Study
+
+INCOMPLETE = 3
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("study", type=Path, help="a YAML file; it can name Python code, so run only one that you trust")
+    parser.add_argument("--check", action="store_true", help="check it and estimate its requests, but send nothing")
+
+
+def run(options: argparse.Namespace) -> int:
+    from ..studies.running import carry_out, checked_study
+
+    study = checked_study(options.study)
+    if options.check:
+        _forecast(study)
+        return 0
+    finished = carry_out(study)
+    print(finished)
+    missing = _summarise(study, finished)
+    print(f"\nThe store is {finished.path}.")
+    if "path" in study.report:
+        print(f"The report is {study.report['path']}.")
+    if missing:
+        print(f"diptych: Missing results: {missing:,}. Run it again to retry them.", file=sys.stderr)
+    return INCOMPLETE if missing else 0
+
+
+def _forecast(study: "Study") -> None:
+    from ... import judges
+    from ...analyses.arguments import listing
+    from ..live.forecast import forecast
+
+    # What a store holds of the embedded model is told by its weights, which only serving it would show.
+    embedded = bool(study.endpoints.models)
+    print(forecast(study.call, **study.arguments | ({"store": None} if embedded else {})))
+    if embedded and study.arguments["store"].exists():
+        print("The embedded model was not started, so what the store already holds is not taken off.")
+    for judge in (each.scorer for each in study.scorers if isinstance(each.scorer, judges.Judge)):
+        print(f"Not counted: the judge {judge.name!r}, with {judge._strategy().rollouts} rollouts for each reply.")
+    metrics = [metric for each in study.scorers for metric in each.metrics]
+    print(f"\n{study.root.source} is valid, and nothing was sent. Its metrics: {listing(metrics, 50) or 'none'}.")
+
+
+def _summarise(study: "Study", finished: "Run") -> int:
+    """Print the verdicts and the claims' outcomes, and return how many results another run could fill in."""
+    from ..reporting.analysis import analyse
+    from ..reporting.question import pose
+    from ..store.reader import read_contents
+    from ..store.results import read_scores
+
+    if not study.scorers:
+        return int((finished.frame()["status"] != "ok").sum())
+    chosen = {name: study.report.get(name) for name in ("baseline", "margin", "metrics", "bounds")}
+    question = pose(finished.path, read_contents(finished.path), read_scores(finished.path)[1], by=None, **chosen)
+    scores = finished.scores()
+    found = analyse(scores, question)
+    floors = [f"Noise floor:\n{floor}" for floor in found.floors]
+    claims = [f"{each['claim']} {each['evidence']}" for each in finished.ledger().to_dict("records")]
+    for part in filter(None, [found.verdicts, *question.departures, *floors, *found.means, *found.obstacles, *claims]):
+        print(f"\n{part}")
+    lacking = scores[~scores["status"].isin(["ok", "unscorable"])]
+    return len(lacking.filter(["condition", "item", "case", "turn", "sample"]).drop_duplicates())
