@@ -139,8 +139,17 @@ class Card:
             row = self.stored.snapshot.rows.take(group.rows[:1])
             parts.append(grade_html(*self.stored.grade(row, self.pairs.metric)))
         if reply.status == "ok":
-            parts += [judging.html(self._unit(group)) for judging in self.stored.judgings if not judging.pair]
+            parts += self._verdicts(group)
         return tag("".join(parts), "group", "div")
+
+    def _verdicts(self, group: Group) -> list[str]:
+        """A judge rolls afresh for each sample, so identical replies can have different votes."""
+        judgings = [each for each in self.stored.judgings if not each.pair]
+        units = [self._unit(row) for row in group.rows[:MOST_GROUPS] if judgings]
+        votes = ["".join(judging.html(unit) for judging in judgings) for unit in units]
+        if len(set(votes)) < 2:
+            return votes[:1]
+        return [labelled(f"sample {unit.sample}", each) for unit, each in zip(units, votes, strict=True) if each]
 
     def _history(self, messages: list[Message]) -> str:
         if self.stored.run.workload == "replay" or not messages:
@@ -178,19 +187,19 @@ class Card:
     def _preferences(self) -> list[str]:
         """Return the pairwise judges' verdicts, in both orders, on each sample that both arms answered."""
         judgings = [each for each in self.stored.judgings if each.pair and set(each.pair) == set(self.pairs.arms)]
-        arms = [[self._grouped([row])[0] for row in rows] for rows in self.members if judgings]
-        answered = [{each.place[3]: each for each in arm if each.reply.status == "ok"} for arm in arms] or [{}, {}]
+        places, replies = self.case.places, self.case.replies
+        answered = [{places[row][3]: row for row in rows if replies[row].status == "ok"} for rows in self.members]
         parts = []
-        for sample in sorted(answered[0].keys() & answered[1].keys())[:MOST_GROUPS]:
+        for sample in sorted(answered[0].keys() & answered[1].keys())[: MOST_GROUPS if judgings else 0]:
             units = [self._unit(arm[sample]) for arm in answered]
             orders = [replace(first, rival=second.messages) for first, second in (units, units[::-1])]
             votes = "".join(judging.html(unit) for judging in judgings for unit in orders)
             parts.append(labelled(f"sample {sample}", votes) if self.repeated and votes else votes)
         return parts
 
-    def _unit(self, group: Group) -> Unit:
-        arm, case, turn, sample = group.place
-        messages = [*self.case.prompt(group.place), _message(group.reply)]
+    def _unit(self, row: int) -> Unit:
+        arm, case, turn, sample = place = self.case.places[row]
+        messages = [*self.case.prompt(place), _message(self.case.replies[row])]
         return Unit(arm, self.row["item"], case, turn, sample, messages, self.reference and _message(self.reference))
 
 

@@ -13,7 +13,7 @@ _RULES = """
 .dx-head, .dx-arm, summary, .dx-note, .dx-outcome { overflow-wrap: anywhere; }
 .dx-arm { margin-bottom: 2px; }
 .dx-context, .dx-foot { padding: 4px 10px; }
-.dx-foot { display: flex; flex-wrap: wrap; align-items: baseline; gap: 2px 20px; border-top: 1px solid var(--line); }
+.dx-foot { display: flex; flex-wrap: wrap; gap: 2px 20px; border-top: 1px solid var(--line); }
 .dx-foot > * { flex: 1 1 100%; min-width: 0; }
 .dx-foot > .dx-half { flex-basis: 40%; }
 .dx-note { margin: 0 0 6px; }

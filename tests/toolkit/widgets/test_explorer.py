@@ -263,6 +263,16 @@ def test_a_judges_votes_reasons_and_cited_messages(store):
     assert "<script" not in markup
 
 
+def test_identical_replies_keep_their_own_votes(store):
+    run = imported(store, {"x": {"a": ["same", "same"]}})
+    answers = iter(["yes", "no"])
+    with ScriptedServer(lambda request: json.dumps({"reason": "", "label": next(answers)})) as server:
+        run.score(judges.Judge(judges.Rubric("Good?"), server.endpoint(), rollouts=1, progress=False))
+    labels = ["yes" if score else "no" for score in run.scores()["score"]]
+    assert sorted(labels) == ["no", "yes"]
+    assert re.findall(r"sample \d Judge \S+ · label: (\w+)", words(cards(toolkit.explore(run)))) == labels
+
+
 def test_a_judge_with_no_verdict_gives_no_score(store):
     run = imported(store, {"x": {"a": "good", "b": "odd"}})
     verdict = json.dumps({"reason": "", "label": "yes"})
