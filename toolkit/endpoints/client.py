@@ -188,6 +188,7 @@ class Client:
                 self._pace.settle(charged, size, outcome)
             if line.budget is not None:
                 line.budget.settle(held, size.cost(outcome), size)
+        assert outcome is not None
         return outcome
 
     async def _admit(self, request: _Request) -> tuple[Replica, int, float]:
