@@ -34,7 +34,7 @@ MAX_ERROR_BYTES = 2**16
 MAX_ERROR_CHARACTERS = 1000
 MAX_PAGE_BYTES = 2**24
 FORBIDDEN_IN_A_ROW = 5
-_BROKEN = (openai.APIConnectionError, httpx2.HTTPError, aiohttp.ClientError, OSError)
+_BROKEN = (httpx2.HTTPError, aiohttp.ClientError, OSError)
 
 
 @dataclass(slots=True)
@@ -93,7 +93,8 @@ class Client:
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
         key = api_key(endpoint)
-        self._headers: dict[str, Any] = {"Authorization": f"Bearer {key}" if key else openai.omit}
+        self._headers = {"Content-Type": "application/json", "Accept": "*/*", "User-Agent": "diptych"}
+        self._headers |= {"Authorization": f"Bearer {key}"} if key else {}
         self._headers |= {name.title(): value for name, value in endpoint.headers.items()}
         self._redactor = Redactor(endpoint)
         self.replicas = Replicas(endpoint.urls, endpoint.concurrency)
@@ -102,16 +103,16 @@ class Client:
         self._forbidden = 0
         self._answered = False
         self._down = False
-        self._sdks: dict[str, openai.AsyncOpenAI] = {}
+        self._pools: dict[str, httpx2.AsyncClient] = {}
 
     async def __aenter__(self) -> Self:
-        self._sdks = {url: _sdk(url) for url in self.endpoint.urls}
+        self._pools = {url: _pool(url) for url in self.endpoint.urls}
         return self
 
     async def __aexit__(self, *_: object) -> None:
         with anyio.move_on_after(2, shield=True):
-            for sdk in self._sdks.values():
-                await sdk.close()
+            for pool in self._pools.values():
+                await pool.aclose()
 
     async def chat(self, body: Mapping[str, Any], session: str = "") -> Reply:
         """Return the reply to a chat request, or its failure as a status. Requests of a `session` prefer one replica.
@@ -146,9 +147,8 @@ class Client:
     async def get(self, url: str, address: str) -> str | None:
         """Return the text at an address on the replica at `url`, or None if it can't be had."""
         with anyio.move_on_after(CONNECT_SECONDS), suppress(Failure, *_BROKEN):
-            response: Any = await self._sdks[url].get(
-                address, cast_to=httpx2.Response, options={"headers": self._headers}, stream=True
-            )
+            request = httpx2.Request("GET", address, headers=self._headers)
+            response = await self._pools[url].send(request, stream=True)
             try:
                 page = await _read_up_to(response, MAX_PAGE_BYTES)
             finally:
@@ -221,14 +221,9 @@ class Client:
         headers = {"X-Session-ID": quote(session, safe="/:@+=,")[:1024], **self._headers} if session else self._headers
         with anyio.move_on_after(self.endpoint.timeout):
             try:
+                request = httpx2.Request("POST", route.address(url), content=content, headers=headers)
                 # stream=True leaves the body unread, so that its size can be limited.
-                response: Any = await self._sdks[url].post(
-                    route.address(url),
-                    cast_to=httpx2.Response,
-                    content=content,
-                    options={"headers": headers},
-                    stream=True,
-                )
+                response = await self._pools[url].send(request, stream=True)
                 try:
                     kind = response.headers.get("content-type", "")
                     whole = "html" in kind or ("json" in kind and not route.json_lines)
@@ -286,27 +281,20 @@ def is_loopback(url: str) -> bool:
         return host == "localhost"
 
 
-class _Sdk(openai.AsyncOpenAI):
-    @property
-    def default_headers(self) -> dict[str, Any]:
-        # The SDK would send any server the organisation, project and headers that the environment names for OpenAI.
-        return {"Content-Type": "application/json", "User-Agent": "diptych"}
-
-
-def _sdk(url: str) -> openai.AsyncOpenAI:
-    http = openai.DefaultAioHttpClient(
+def _pool(url: str) -> httpx2.AsyncClient:
+    """Return the SDK's HTTP client. Its `post` would double the CPU of a request, and adds nothing that we use."""
+    return openai.DefaultAioHttpClient(
+        timeout=httpx2.Timeout(None, connect=CONNECT_SECONDS),
         # vLLM and SGLang close a socket that is idle for 5 s; reusing one at that moment drops the request.
         limits=httpx2.Limits(max_connections=0, keepalive_expiry=4),
         follow_redirects=False,
         trust_env=not is_loopback(url),
         event_hooks={"response": [_raise_for_status]},
     )
-    timeout = httpx2.Timeout(None, connect=CONNECT_SECONDS)
-    return _Sdk(base_url=url, api_key="unused", max_retries=0, timeout=timeout, http_client=http)
 
 
 async def _raise_for_status(response: httpx2.Response) -> None:
-    """Raise an HTTP error as a `Failure`, before the SDK reads a body of any size."""
+    """Raise an HTTP error as a `Failure`, having read only the start of its body."""
     if response.status_code >= 300:
         raise from_http(response.status_code, response.headers, await _read_up_to(response, MAX_ERROR_BYTES))
 

@@ -15,6 +15,7 @@ from ..endpoints.condition import Condition, endpoint_of
 from ..endpoints.limits import Budget, BudgetSpent
 from ..endpoints.replicas import Seat
 from ..endpoints.reply import Reply
+from ..endpoints.routes import CHAT, Route
 from ..store.cases import Case
 from ..store.traffic import last_replicas, tokens_spent
 from ..store.writer import JobKey, Writer
@@ -53,12 +54,15 @@ class Channel:
         assert self._client is not None, "a policy has no server"
         return self._client
 
-    async def ask(self, turn: int, body: Mapping[str, Any]) -> Reply:
+    async def ask(self, turn: int, body: Mapping[str, Any], route: Route = CHAT) -> Reply:
         """Send a turn's request, and save what comes of it."""
-        return self.save(turn, await self.client.chat(body, self.job.case.id))
+        reply = await self.client.send(route, body, self.job.case.id)
+        await self.writer.save_with_others(self.job.key, turn, reply)
+        self.progress.count(self.job.condition.name, reply)
+        return reply
 
     def save(self, turn: int, reply: Reply) -> Reply:
-        """Give a turn its row."""
+        """Give a turn its row, with no request."""
         self.writer.save(self.job.key, turn, reply)
         self.progress.count(self.job.condition.name, reply)
         return reply

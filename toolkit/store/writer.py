@@ -8,17 +8,20 @@ import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from dataclasses import fields
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import anyio.lowlevel
+
 from ..cache import cache_folder
 from ..endpoints.reply import Reply
 from ..errors import InputError, StoreError
 from .cases import Case, data_hash, rank, unpack
-from .database import owned
+from .database import owned, transaction
 from .reader import stored_reply
 
 JobKey = tuple[str, str, int]  # condition, case, sample
@@ -53,6 +56,8 @@ class Writer:
         self.launch = 0
         self._record: dict[str, Any] = {}
         self._models: dict[str, str | None] = dict(connection.execute("SELECT name, model FROM conditions").fetchall())
+        self._commits_are_cheap = connection.execute("PRAGMA journal_mode").fetchone()[0] == "wal"
+        self._waiting: list[tuple[tuple[Any, ...], Future[None]]] = []
 
     def fix(self, key: str, value: Any, refusal: str) -> None:
         """Set a fact about the whole store for good. `refusal` is raised, with the `{old}` value, if it differs."""
@@ -135,6 +140,33 @@ class Writer:
 
     def save(self, job: JobKey, turn: int, reply: Reply) -> None:
         """Store a reply at once. One from another model than the condition's earlier replies is refused."""
+        self.connection.execute(_SAVE, self._row(job, turn, reply))
+
+    async def save_with_others(self, job: JobKey, turn: int, reply: Reply) -> None:
+        """Do as `save` does. Where a commit waits for the disk, the replies that came in meanwhile share the next."""
+        if self._commits_are_cheap:
+            return self.save(job, turn, reply)
+        self._waiting.append((self._row(job, turn, reply), saved := Future[None]()))
+        try:
+            await anyio.lowlevel.cancel_shielded_checkpoint()
+        finally:
+            if not saved.done():
+                self._commit_waiting()
+        saved.result()
+
+    def _commit_waiting(self) -> None:
+        waiting, self._waiting = self._waiting, []
+        try:
+            with transaction(self.connection):
+                self.connection.executemany(_SAVE, [row for row, _ in waiting])
+        except Exception as error:
+            for _, saved in waiting:
+                saved.set_exception(error)
+        else:
+            for _, saved in waiting:
+                saved.set_result(None)
+
+    def _row(self, job: JobKey, turn: int, reply: Reply) -> tuple[Any, ...]:
         if reply.model is not None and reply.model != (known := self._models.get(job[0])):
             if known is not None:
                 raise StoreError(
@@ -145,7 +177,7 @@ class Writer:
             self.connection.execute("UPDATE conditions SET model = ? WHERE name = ?", (reply.model, job[0]))
         values = (getattr(reply, name) for name in _FIELDS)
         cells = [json.dumps(value, separators=(",", ":")) if isinstance(value, list) else value for value in values]
-        self.connection.execute(_SAVE, (*job, turn, self.launch, *cells))
+        return (*job, turn, self.launch, *cells)
 
     def noted(self, key: str, name: str) -> Any:
         """Return what `note` recorded in this launch, or None."""

@@ -78,4 +78,4 @@ async def _perform(unprobed: set[str], job: Job, channel: Channel) -> None:
         channel.writer.note("probes", condition.name, {"raw_prompt": {"tokens": tiny.prompt_tokens}})
     defaults = {"stop": list(RAW_STOPS)} | ({} if body.keys() & OUTPUT_CAPS else {"max_tokens": RAW_MAX_TOKENS})
     body["prompt"] = body.pop("messages")[0]["content"]
-    channel.save(1, await channel.client.send(route, with_extra(condition, defaults | body), job.case.id))
+    await channel.ask(1, with_extra(condition, defaults | body), route)
