@@ -11,12 +11,13 @@ from ...analyses.arguments import Bounds, error_rate, listing
 from ...analyses.comparing.markup import Details, card_html, card_text, counted, decimal, one_line, percent
 from ...analyses.comparing.options import checked_margin
 from ...analyses.comparing.paired import observed_reach
+from ...analyses.comparing.wording import NO_VERDICT
 from ...analyses.errors import InputError
 from ...analyses.inference.detection import inverted_test
 from ...analyses.inference.finding import Finding, Verdict
 from ...analyses.inference.intervals import Interval, critical_t, guarded_interval
 from ...analyses.scores.annotations import select
-from ...analyses.scores.table import Floats, checked, names, outcomes
+from ...analyses.scores.table import UNFINISHED, Floats, checked, names, outcomes
 from .labels import KEYS, checked_table, shared_keys, skip_warnings
 
 LEAST_ITEMS = 5
@@ -28,7 +29,8 @@ class Corrected:
     """What the labellers would have found on all the items: a mean, or a difference (candidate minus baseline).
 
     `judge_only` is the uncorrected figure, and `labels_only` the interval without the judge. `weight` is how far the
-    judge was relied on, from 0 to 1. A difference has a `verdict` and a `p_value`.
+    judge was relied on, from 0 to 1. A difference has a `p_value`, and a `verdict` that stays "inconclusive" while the
+    run or the judging is `unfinished`.
     """
 
     conditions: tuple[str, ...]
@@ -43,12 +45,15 @@ class Corrected:
     weight: float
     items: int
     labelled: int
+    unfinished: bool
     warnings: tuple[str, ...]
 
     @property
     def summary(self) -> str:
         subject = " minus ".join(f'"{name}"' for name in reversed(self.conditions))
         opening = f"{self.verdict.capitalize()}: corrected" if self.verdict else "Corrected"
+        if self.unfinished:
+            opening = f"{NO_VERDICT if self.verdict else 'The run is unfinished'}. So far, corrected"
         return one_line(
             f"{opening} for the judge's bias, {subject} is {self._number(self.value)} ({percent(self.confidence)} "
             f"interval {self._number(self.low)} to {self._number(self.high)}, {counted(self.items, 'item')}, "
@@ -138,6 +143,9 @@ def _corrected(
     (low, high), alone = (np.clip(each(alpha), *limits).tolist() for each in (interval, sample.fit(0, span, paired)[1]))
     p_value = min(1.0, inverted_test(interval, 0) * error_rate(confidence) / alpha) if paired else None
     finding = Finding(float(np.clip(value, *limits)), low, high, 1.0 if p_value is None else p_value)
+    unfinished = bool(outcomes(rows)[1].isin(UNFINISHED).any())
+    earned = finding.verdict(error_rate(confidence), margin if scale.bounds else None)
+    verdict = "inconclusive" if unfinished else earned
     if not scale.bounds:
         notes.append("The metric's range is unknown, so the interval allows only for scores like these. Pass bounds=.")
     return Corrected(
@@ -146,13 +154,14 @@ def _corrected(
         low=low,
         high=high,
         confidence=confidence,
-        verdict=finding.verdict(error_rate(confidence), margin if scale.bounds else None) if paired else None,
+        verdict=verdict if paired else None,
         p_value=p_value,
         judge_only=float(_by_item(table[table["judged"]], "score", arms).mean()),
         labels_only=(alone[0], alone[1]),
         weight=weight,
         items=len(everything),
         labelled=len(truth),
+        unfinished=unfinished,
         warnings=(*names(rows, "caveat"), *design.warnings(), *notes),
     )
 

@@ -8,6 +8,7 @@ import pandas as pd
 from ... import analyses
 from ...analyses.arguments import choice, listing, number
 from ...analyses.comparing.markup import Details, card_html, card_text, counted, one_line, p_text, percent
+from ...analyses.comparing.wording import NO_VERDICT
 from ...analyses.errors import InputError
 from ...analyses.scores.table import names
 from .labels import KEYS, checked_table, tidy_label
@@ -75,8 +76,9 @@ class Preference:
     def summary(self) -> str:
         result = self.comparison
         within = f" The margin is {percent(result.margin / 2)} either side of 50%." if result.margin else ""
+        opening = f"{NO_VERDICT}. So far" if result.unfinished else self.verdict.capitalize()
         return one_line(
-            f'{self.verdict.capitalize()}: "{result.candidate}" wins {self.win_rate:.1%} against "{result.baseline}" '
+            f'{opening}: "{result.candidate}" wins {self.win_rate:.1%} against "{result.baseline}" '
             f"({percent(result.confidence)} interval {self.low:.1%} to {self.high:.1%}, "
             f"{counted(result.items, 'item')}).{within}"
         )
