@@ -78,7 +78,7 @@ def report(
         "Slices": sections.slices(analysis, tidy),
         "Figures": sections.figures(opened, analysis),
         "Hypotheses": sections.ledger(opened.ledger(), tidy),
-        "Largest differences": sections.differences(opened, question, analysis, count),
+        "Largest differences": sections.differences(opened, question, analysis, count, tidy),
         "Methods": methods(opened.path, snapshot, question, analysis),
     }
     with replacing(target) as draft:
@@ -106,7 +106,7 @@ def _subtitle(snapshot: Snapshot) -> str:
 
 
 def _gaps(snapshot: Snapshot, scores: pd.DataFrame | None, question: Question, analysis: Analysis) -> Iterator[str]:
-    """Say why there is no verdict, or only a provisional one."""
+    """Say why there is no verdict, and what is missing."""
     status = snapshot.rows["status"]
     if unsent := status.isin(UNFINISHED).sum():
         yield f"Unfinished: {unsent:,} of {len(status):,} planned results are not in yet. Run it again to finish."

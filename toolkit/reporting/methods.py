@@ -29,7 +29,7 @@ def methods(path: Path, snapshot: Snapshot, question: Question, analysis: Analys
 
 def _conditions(snapshot: Snapshot, labels: Mapping[str, str]) -> str:
     rows = []
-    for name, model, *counts in display._counts(snapshot).to_numpy().tolist():
+    for name, model, *counts in display.status_counts(snapshot).to_numpy().tolist():
         arm = snapshot.arms[name]
         facts = {key: value for key, value in arm.endpoint.get("facts", {}).items() if key in _FACTS}
         settings = {key: value for key, value in arm.settings.items() if key not in ("model", "policy")}

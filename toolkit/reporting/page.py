@@ -42,6 +42,7 @@ figure, .card, .wide tr { break-inside: avoid }
   :root { color-scheme: light; print-color-adjust: exact }
   body { max-width: none; margin: 0; font-size: 10pt }
   nav { display: none }
+  #checks details::details-content { content-visibility: visible }
   figure { zoom: .7 }
   .wide { overflow: visible }
   .wide td { white-space: normal }

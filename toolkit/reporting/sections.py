@@ -116,7 +116,7 @@ def ledger(claims: pd.DataFrame, tidy: Tidy) -> str:
     return table(("Claim", "Outcome", "Entered", "Evidence"), rows) + element("p", note, "note")
 
 
-def differences(run: Run, question: Question, analysis: Analysis, count: int) -> str:
+def differences(run: Run, question: Question, analysis: Analysis, count: int, tidy: Tidy) -> str:
     """Return the replies that moved the foremost verdicts most."""
     results = foremost(analysis.verdicts, MOST_FIGURES)
     # Where no score moved, the wording may have, and that is the same on every metric.
@@ -124,6 +124,7 @@ def differences(run: Run, question: Question, analysis: Analysis, count: int) ->
     if not (moved and count):
         return ""
     names, stored = {label: name for name, label in question.labels.items()}, Stored(run)
+    stored.snapshot.rows["error"] = stored.snapshot.rows["error"].map(tidy, na_action="ignore").astype(object)
     cards = partial(largest_differences, stored, baseline=question.baseline, count=count)
     return "\n".join(
         element("h3", _subject(each)) + cards(candidate=names[each.candidate], metric=each.metric) for each in moved

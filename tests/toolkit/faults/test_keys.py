@@ -9,6 +9,7 @@ import pytest
 
 from diptych import judges, toolkit
 from diptych.toolkit import Condition, EndpointError, InputError
+from diptych.toolkit.cli import main
 from diptych.toolkit.testing import Response
 
 KEY, TOKEN = "sk-Zq81xLw0Pb7T/uV3mK9+dRj5HcY2nAe6", "Gf4Ws8oJ1iXtB7yN0lQz3MvU"
@@ -96,3 +97,35 @@ def test_a_key_among_the_stored_settings_is_refused(extra, server):
     with pytest.raises(InputError, match=r"api_key_env=") as raised:
         Condition("a", server.endpoint(), extra=extra)
     assert_hidden(raised.value)
+
+
+@pytest.fixture
+def study(server, tmp_path_factory, tmp_path):
+    """Return a function that runs `diptych run` with more settings for its endpoint, and gives the exit status."""
+
+    def run(settings):
+        (path := tmp_path_factory.mktemp("study") / "study.yaml").write_text(
+            f"conversations: {{path: demo, limit: 4}}\nstore: {tmp_path / 'run.db'}\nreport: true\n"
+            "scorers: [Contains]\nconditions:\n  a:\n"
+            f"    endpoint: {{url: '{server.url}', model: m, retries: 0, {settings}}}\n"
+        )
+        return main(["run", str(path)])
+
+    return run
+
+
+@pytest.mark.usefixtures("echoing", "endpoint")
+def test_nor_what_the_command_line_prints_or_writes(study, tmp_path, monkeypatch):
+    monkeypatch.setenv("MY_TOKEN", TOKEN)
+    assert study("api_key_env: MY_KEY, headers: {X-Token: '${MY_TOKEN}'}") == 3
+    assert {each.suffix for each in tmp_path.iterdir()} == {".db", ".html"}
+
+
+@pytest.mark.parametrize(
+    "settings", ["api_key: KEY", "api_key_env: KEY", "headers: Bearer KEY", "headers: [KEY]", "headers: {a: 'KEY}"]
+)
+def test_a_key_in_the_wrong_place_of_a_study_is_not_printed(settings, study, capfd):
+    assert study(settings.replace("KEY", KEY)) == 2
+    printed = "".join(capfd.readouterr())
+    assert "study.yaml" in printed
+    assert_hidden(printed)

@@ -9,7 +9,7 @@ import pytest
 
 from diptych import judges
 from diptych.toolkit import ExactMatch, StoreError, open_run
-from diptych.toolkit.store.database import is_store
+from diptych.toolkit.store.database import edited, is_store
 from diptych.toolkit.testing import Response
 
 KILLS = 3
@@ -73,15 +73,8 @@ def test_readers_of_a_dead_store_mislead_neither_each_other_nor_the_next_run(chi
         leaving.join()
 
 
-def test_a_look_at_a_live_store_from_its_own_process_keeps_its_log_safe(child, elsewhere, server, store):
-    seen = []
-
-    def script(request):
-        if len(server.requests) == 10:
-            seen.extend([is_store(store), elsewhere(f"len(statuses({str(store)!r}))")])
-            seen.append(store.with_name("run.db-wal").exists())
-        return child.answer(request)
-
-    server.script = script
+def test_a_look_at_a_store_keeps_the_lock_of_a_write_in_the_same_process(child, elsewhere, server, store):
     child.work("replay", server.url, store)
-    assert seen == [True, 2, True]
+    with edited(store):
+        assert is_store(store)
+        assert "locked" in elsewhere(f"sqlite3.connect({str(store)!r}, timeout=0).execute('BEGIN IMMEDIATE')")

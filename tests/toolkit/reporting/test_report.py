@@ -49,13 +49,14 @@ def three(server):
     return [Condition(name, server.endpoint(name), temperature=0) for name in ("base", "same", "broken")]
 
 
+@pytest.mark.usefixtures("no_figures")
 def test_a_report_gives_the_verdicts_that_its_own_code_reproduces(chats, three, server, store, write, monkeypatch):
     claim = analyses.Hypothesis("Broken is worse.", "base", "broken", "contains", falls_by=0.5)
     run = toolkit.replay(chats(20, 1), three, store=store, margin=0.3, noise_floor=True, hypotheses=[claim])
     run.score(toolkit.Contains(), toolkit.OutputLength())
     sent = len(server.requests)
     page = write()
-    order = ["", "verdicts", "noise-floor", "checks", "figures", "hypotheses", "largest-differences", "methods"]
+    order = ["", "verdicts", "noise-floor", "checks", "hypotheses", "largest-differences", "methods"]
     assert list(page.text) == order
     assert 'Equivalent: on average, "same" matches "base" on contains to within' in page.text["verdicts"]
     assert "after the fact" not in page.source
@@ -130,21 +131,28 @@ class TestWords:
         with closing(sqlite3.connect(store)) as connection, connection:
             connection.execute("DELETE FROM replies WHERE case_id = 'c0'")
         run.score(toolkit.Contains())
-        assert re.match(
-            r"Verdicts\s+Unfinished: 4 of 16 .*The run is unfinished; so far", write().text["verdicts"], re.S
-        )
+        assert re.match(r"Verdicts\s+Unfinished: 4 of 16 .*there is no verdict yet", write().text["verdicts"], re.S)
 
     def test_all_failures_give_no_verdict_and_no_path_or_key(self, chats, server, store, write, monkeypatch):
         monkeypatch.setenv("REPORT_KEY", "sk-0123456789abcdef")
         server.script = lambda request: Response("cannot map /home/someone/weights/q4.gguf", status=400)
         endpoint = server.endpoint("/home/someone/my models/qwen", api_key_env="REPORT_KEY")
-        arms = [Condition(name, endpoint, extra={"api_key": "hunter2", "top_k": 7}) for name in "ab"]
+        arms = [Condition(name, endpoint, extra={"vendor": {"access_token": "hunter2"}, "top_k": 7}) for name in "ab"]
         toolkit.replay(chats(2, 1), arms, store=store).score(toolkit.Contains())
         page = write()
         assert "No verdict: there is no successful reply" in page.text["verdicts"]
         assert "cannot map …/q4.gguf" in page.text["checks"]
         assert re.search('…/qwen .*"top_k": 7', page.text["methods"])
         assert not re.search(f"someone|hunter2|0123456789abcdef|127.0.0.1|{re.escape(str(store.parent))}", page.source)
+
+    def test_an_error_beside_a_reply_has_no_path(self, chats, three, server, store, write):
+        wrong, failure = server.script, Response("see /home/someone/server.log", status=400)
+        server.script = lambda request: (
+            failure if " c0 " in str(request) and len(server.requests) % 2 else wrong(request)
+        )
+        arms = [Condition(name, server.endpoint(name, concurrency=1)) for name in ("base", "broken")]
+        toolkit.replay(chats(3, 1), arms, samples=2, store=store, order="sequential").score(toolkit.Contains())
+        assert "see …/server.log" in write().text["largest-differences"]
 
     def test_a_judge_is_in_the_methods_and_its_scale_is_known(self, chats, arms, server, store, write):
         run = toolkit.replay(chats(20, 1), arms, store=store)

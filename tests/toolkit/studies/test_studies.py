@@ -70,7 +70,7 @@ def test_a_study_runs_scores_judges_reports_and_resumes(study, server, tmp_path,
 @pytest.mark.parametrize("name", [name for kind, name, _ in EXAMPLES if kind == "yaml"])
 def test_the_examples_in_the_manual_run(name, study, server, tmp_path, monkeypatch, need):
     monkeypatch.setenv("JUDGE_API_KEY", KEY)
-    server.script = lambda request: '{"reason": "Fine.", "correct": true}'
+    server.script = lambda request: '{"reason": "Fine.", "correct": true}' if request["model"] == "large" else "Hi"
     for _, file, text in EXAMPLES:
         (tmp_path / file).write_text(re.sub(r"https?://[^\s,}]+", server.url, text))
     if name == "code.yaml":
