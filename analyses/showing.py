@@ -27,7 +27,7 @@ def block(text: object, limit: int = BLOCK_CHARACTERS) -> str:
 
 def preformatted(markup: str) -> str:
     """Wrap HTML whose text is already escaped."""
-    style = "white-space:pre-wrap;overflow-wrap:anywhere;margin:0;line-height:1.35"
+    style = "white-space:pre-wrap;overflow-wrap:anywhere;word-break:normal;margin:0;line-height:1.35"
     return f'<pre style="{style}"><code style="white-space:inherit;background:none;padding:0">{markup}</code></pre>'
 
 
@@ -46,6 +46,9 @@ class Shown:
             default = field.default if field.default_factory is MISSING else field.default_factory()
             if field.repr and not field.name.startswith("_") and (value := getattr(self, field.name)) != default:
                 yield field.name, value
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, str]:
+        return {"text/plain": shortened(repr(self))}
 
     def _repr_html_(self) -> str:
         rows = [(label, value) for label, value in self._rows() if value not in ("", (), None)]

@@ -18,7 +18,7 @@ from .files.spreadsheets import save_csv
 from .importing.merging import merge_runs
 from .importing.replies import import_replies
 from .live.forecast import forecast
-from .live.starting import Live, start
+from .live.starting import start
 from .local.model import LocalModel
 from .reporting.document import report
 from .runs.opening import open_run
@@ -29,9 +29,7 @@ from .scorers.intents import IntentMatch
 from .scorers.measures import CacheHitShare, Latency, OutputLength
 from .scorers.text import Contains, ExactMatch, TokenF1
 from .studies.running import run_study
-from .widgets.explorer import Explorer, explore
-from .widgets.labeller import Labeller, label
-from .widgets.verdict import VerdictPanel, verdict_panel
+from .widgets.opening import explore, label, verdict_panel
 from .workloads.playing import play
 from .workloads.replaying import replay
 from .workloads.solving import solve
@@ -47,13 +45,10 @@ __all__ = [
     "Endpoint",
     "EndpointError",
     "ExactMatch",
-    "Explorer",
     "Grade",
     "InputError",
     "IntentMatch",
-    "Labeller",
     "Latency",
-    "Live",
     "LocalModel",
     "OutputLength",
     "Problem",
@@ -65,7 +60,6 @@ __all__ = [
     "TokenF1",
     "ToolCallMatch",
     "UnitTests",
-    "VerdictPanel",
     "clarification",
     "demo_conversations",
     "demo_problems",

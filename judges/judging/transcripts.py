@@ -44,7 +44,7 @@ class Transcript:
 
 def render(unit: Unit, *, whole: bool, limit: int, reasoning: bool, cite: bool) -> Transcript:
     """Return a unit's transcript in about `limit` characters. What is judged gets up to half before its context."""
-    context, judged, task = _blocks(unit, whole, reasoning)
+    context, judged, task = blocks_of(unit, whole, reasoning)
     kept = _fitted(judged, max(limit // 2, limit - _size(context)))
     blocks = _fitted(context, limit - _size(kept)) + kept
     # The mark is a hash of what it fences, so that the text cannot hold it.
@@ -60,7 +60,7 @@ def render(unit: Unit, *, whole: bool, limit: int, reasoning: bool, cite: bool) 
     return Transcript(text, {block.label: block.text for block in blocks}, shortened)
 
 
-def _blocks(unit: Unit, whole: bool, reasoning: bool) -> tuple[list[Block], list[Block], str]:
+def blocks_of(unit: Unit, whole: bool, reasoning: bool) -> tuple[list[Block], list[Block], str]:
     """Return the context, what is judged, and a sentence that says which is which."""
 
     def numbered(prefix: str, messages: Sequence[Message]) -> list[Block]:

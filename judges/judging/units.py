@@ -58,8 +58,8 @@ def run_units(run: Run, whole: bool, conditions: Sequence[str] | None = None) ->
             yield unit
         else:
             reference = references(case, turn)
-            messages = [*prompts(condition, case, turn, sample), _message(reply)]
-            yield replace(unit, messages=messages, reference=reference and _message(reference))
+            messages = [*prompts(condition, case, turn, sample), message_of(reply)]
+            yield replace(unit, messages=messages, reference=reference and message_of(reference))
 
 
 def pair_units(units: Sequence[Unit], baseline: str, candidate: str) -> Iterator[Unit]:
@@ -83,7 +83,7 @@ def transcript_units(conversations: Sequence[Conversation], whole: bool) -> Iter
             yield from (replace(unit, turn=number, messages=each.messages[:end]) for number, end in answered.items())
 
 
-def _message(reply: Reply | Reference) -> Message:
+def message_of(reply: Reply | Reference) -> Message:
     return {
         "role": "assistant",
         "content": reply.content,

@@ -11,6 +11,7 @@ import json_repair
 from jsonschema.exceptions import best_match
 
 from ...analyses.scores.table import LARGEST_SCORE
+from ...analyses.showing import Shown
 from .scanning import Span, key_pattern, verdict_spans
 from .schemas import Field, spelled
 
@@ -21,7 +22,7 @@ CUT_OFF = ("length", "max_tokens", "model_length")
 
 
 @dataclass(frozen=True)
-class Parse:
+class Parse(Shown):
     """A verdict, or the reason there is none."""
 
     output: dict[str, Any] | None

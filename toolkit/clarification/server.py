@@ -7,6 +7,7 @@ from typing import Any, Self
 from aiohttp import WSMsgType, web
 from anyio.from_thread import start_blocking_portal
 
+from ...analyses.showing import Shown
 from ..arguments import whole
 from ..errors import EndpointError
 from .protocol import TOOLS, Game, error
@@ -14,7 +15,7 @@ from .protocol import TOOLS, Game, error
 _FULL = "The server is at capacity."
 
 
-class Server:
+class Server(Shown):
     """A running environment at `url`. Get one from `serve`, and end it with `stop()` or a `with` block."""
 
     def __init__(self, port: int, connections: int) -> None:
@@ -43,6 +44,9 @@ class Server:
 
     def __repr__(self) -> str:
         return f"<The clarification task at {self.url}>"
+
+    def _rows(self) -> list[tuple[str, object]]:
+        return [("url", self.url)]
 
     async def _runner(self) -> web.AppRunner:
         app = web.Application()

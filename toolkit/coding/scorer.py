@@ -136,7 +136,7 @@ def submissions_of(snapshot: Snapshot, tests: UnitTests) -> dict[RowKey, Submiss
 def grades_of(path: Path, snapshot: Snapshot, tests: UnitTests) -> dict[RowKey, Grade]:
     """Grade each successful reply. A program is run only if the store lacks its result under this very harness."""
     submissions, limits = submissions_of(snapshot, tests), limits_of(tests)
-    harness = _harness_hash(limits)
+    harness = harness_hash(limits)
     stored = (value for strategy in STRATEGIES for value in read_artifacts(path, f"execution/{strategy}").values())
     ended = {value["program"]: Execution(*value["execution"]) for value in stored if value["harness"] == harness}
     missing = {each.draft.program: key for key, each in submissions.items() if each.draft.program not in ended}
@@ -169,7 +169,7 @@ def _is_lasting(execution: Execution) -> bool:
     return execution.ending not in _NO_GRADE and not execution.error.startswith("ModuleNotFoundError")
 
 
-def _harness_hash(limits: Limits) -> str:
+def harness_hash(limits: Limits) -> str:
     """The program holds the extracted code, the guard and the tests, so this covers the rest."""
     parts = [limits.seconds, limits.memory_mb, limits.sandbox, sys.version_info[:2], WORKER.read_text("utf-8")]
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:16]

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ...analyses.showing import Shown
+from ..arguments import whole
 
 Message = dict[str, Any]
 
@@ -52,8 +53,10 @@ class Conversation(Shown):
     live: bool = False
     """Its assistant messages are only references to score against, so history must be the model's own."""
 
-    def reference(self, turn: Turn) -> Reference | None:
-        """Return the recorded answer to a turn, or None where there is none."""
+    def reference(self, turn: Turn | int) -> Reference | None:
+        """Return the recorded answer to one of `turns`, or to the turn of that number. None means there is none."""
+        if not isinstance(turn, Turn):
+            turn = self.turns[whole("turn", turn, 1, len(self.turns)) - 1]
         if turn.end >= len(self.messages) or self.messages[turn.end]["role"] != "assistant":
             return None
         message = self.messages[turn.end]

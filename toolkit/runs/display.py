@@ -11,13 +11,13 @@ from ..store.reader import UNFINISHED, Snapshot
 
 def as_text(name: str, snapshot: Snapshot, findings: Sequence[Finding]) -> str:
     """Return the run in plain text."""
-    lines = [_title(name, snapshot), _counts(snapshot).to_string(index=False), _tally(findings)]
+    lines = [_title(name, snapshot), status_counts(snapshot).to_string(index=False), _tally(findings)]
     return "\n".join([*lines, *(f"  Warning: {text}" for text in _warnings(findings))])
 
 
 def as_html(name: str, snapshot: Snapshot, findings: Sequence[Finding]) -> str:
     """Return the run as static HTML. Text from users and servers goes in `<code>`, where `$` is no mathematics."""
-    counts = _counts(snapshot)
+    counts = status_counts(snapshot)
     head = "".join(f"<th>{column}</th>" for column in counts.columns)
     body = "".join(f"<tr>{''.join(f'<td>{_code(cell)}</td>' for cell in row)}</tr>" for row in counts.to_numpy())
     warnings = "".join(f"<li><b>Warning</b> {_code(text)}</li>" for text in _warnings(findings))
@@ -32,7 +32,7 @@ def _title(name: str, snapshot: Snapshot) -> str:
     return f"Run {name}: {snapshot.rows['item'].nunique():,} items, {len(snapshot.rows):,} {noun}"
 
 
-def _counts(snapshot: Snapshot) -> pd.DataFrame:
+def status_counts(snapshot: Snapshot) -> pd.DataFrame:
     counts = []
     for name, rows in snapshot.rows.groupby("condition", sort=False):
         ok, unsent = (rows["status"] == "ok").sum(), rows["status"].isin(UNFINISHED).sum()

@@ -29,7 +29,7 @@ from ..store.moves import TRACE, find_traces
 from ..store.reader import KEY, Snapshot, read_snapshot
 from ..store.writer import JobKey
 from .performance import performance, sharing_caveats
-from .run import Run, _with_metadata
+from .run import Run, with_metadata
 from .scoring import Prompts, score_table
 
 if TYPE_CHECKING:
@@ -80,7 +80,7 @@ class PlayRun(Run):
             for turn, step in enumerate(episode.steps, 1)
         ]
         columns = ["condition", "item", *KEY[1:], *(each.name for each in fields(Step))]
-        return _with_metadata(pd.DataFrame(rows, columns=columns), snapshot)
+        return with_metadata(pd.DataFrame(rows, columns=columns), snapshot)
 
     def export(self, path: FilePath, condition: str | None = None) -> Path:
         """Write one condition's `summary`, `config` and `results` as JSON. A run's only condition need not be named."""
@@ -115,7 +115,7 @@ class PlayRun(Run):
         """Looking at a run should not add to the scores that a report or a claim reads."""
         self._note_look()
         scored, snapshot = _Measured(everything=True)._score_run(self), read_snapshot(self.path)
-        return _with_metadata(score_table(snapshot.rows, scored, list(scored["metric"].unique())), snapshot)
+        return with_metadata(score_table(snapshot.rows, scored, list(scored["metric"].unique())), snapshot)
 
     def _known(self, condition: str | None) -> str:
         if condition is None or condition not in self.conditions:
@@ -139,7 +139,7 @@ class PlayRun(Run):
 
     def _prompts(self, snapshot: Snapshot) -> Prompts:
         traces = self._traces()
-        return lambda condition, case, turn, sample: _transcript(traces[condition, case, sample])
+        return lambda condition, case, turn, sample: transcript_of(traces[condition, case, sample])
 
     def _findings(self, snapshot: Snapshot) -> Iterator[Finding]:
         return episode_checks(snapshot, read_snapshot(self.path, moves=True), self._traces())
@@ -168,7 +168,7 @@ class _Measured:
         return table.assign(unit=units, higher_is_better=units.isna())
 
 
-def _transcript(episode: Episode) -> list[dict[str, Any]]:
+def transcript_of(episode: Episode) -> list[dict[str, Any]]:
     """Return an episode up to its last move, which is the reply to be judged. The reward is not in it.
 
     It has one form for all arms, without their instructions, reminders or salts.

@@ -49,7 +49,7 @@ class ReplayRun(Run):
 
     def _references(self, snapshot: Snapshot) -> References:
         conversations = _conversations(snapshot)
-        return lambda case, turn: conversations[case].reference(conversations[case].turns[turn - 1])
+        return lambda case, turn: conversations[case].reference(turn)
 
     def _prompts(self, snapshot: Snapshot) -> Prompts:
         conversations, rows = _conversations(snapshot), snapshot.rows

@@ -178,7 +178,7 @@ class Run:
             rows["repeat_of"] = rows["condition"].map(repeats)
         if seeded := [name for name, arm in snapshot.arms.items() if _shares_a_seed(arm)]:
             rows["shared_seed"] = rows["condition"].isin(seeded)
-        return _with_metadata(rows, snapshot)
+        return with_metadata(rows, snapshot)
 
     def _note_look(self) -> None:
         try:
@@ -187,7 +187,7 @@ class Run:
             return
 
     def _table(self, snapshot: Snapshot, scored: pd.DataFrame, traits: dict[str, dict[str, Any]]) -> pd.DataFrame:
-        table = _with_metadata(score_table(snapshot.rows, scored, list(traits)), snapshot)
+        table = with_metadata(score_table(snapshot.rows, scored, list(traits)), snapshot)
         for trait in ("unit", "higher_is_better"):
             if values := {name: each[trait] for name, each in traits.items() if trait in each}:
                 table[trait] = table["metric"].map(values)
@@ -223,7 +223,7 @@ def _shares_a_seed(arm: Arm) -> bool:
     return settings.get("seed") is not None and settings.get("temperature") != 0
 
 
-def _with_metadata(table: pd.DataFrame, snapshot: Snapshot) -> pd.DataFrame:
+def with_metadata(table: pd.DataFrame, snapshot: Snapshot) -> pd.DataFrame:
     metadata = pd.DataFrame([case.metadata for case in snapshot.cases.values()], index=list(snapshot.cases))
     taken = _RESERVED | set(table.columns)
     table = table.join(metadata.rename(columns=lambda name: f"item_{name}" if name in taken else name), on="case")

@@ -52,7 +52,7 @@ def traits_in(scored: pd.DataFrame, taken: Collection[str]) -> dict[str, dict[st
 def apply_scorer(scorer: Any, metric: str, rows: pd.DataFrame, references: References) -> pd.DataFrame:
     """Return `KEY, metric, score, status` for each successful reply among the rows."""
     rows = rows[rows["status"] == "ok"]
-    needs_reference = _needs_reference(scorer)
+    needs_reference = wants_reference(scorer)
     results: list[tuple[float, str]] = []
     errors: list[Exception] = []
     for case, turn, reply in zip(rows["case"].tolist(), rows["turn"].tolist(), replies_in(rows), strict=True):
@@ -84,7 +84,7 @@ def score_table(rows: pd.DataFrame, scored: pd.DataFrame, metrics: Sequence[str]
     return table[["condition", "item", "case", "turn", "sample", "metric", "score", "status"]]
 
 
-def _needs_reference(scorer: Any) -> bool:
+def wants_reference(scorer: Any) -> bool:
     try:
         inspect.signature(scorer).bind(None, None)
     except TypeError:

@@ -15,7 +15,7 @@ from ..episodes.metrics import FINAL_SCORE
 from ..files.settings import Setting, suggestion
 from ..reporting.question import judge_scales
 from ..runs.played import _Measured
-from ..runs.scoring import _needs_reference, metric_names
+from ..runs.scoring import metric_names, wants_reference
 from ..scorers.scorer import RunScorer
 from .arguments import located, made, name_of, path_of
 from .endpoints import Endpoints
@@ -116,7 +116,7 @@ def _refuse_unfit(scoring: Scoring, kind: str, data: Sequence[Any]) -> None:
     if isinstance(scorer, RunScorer):
         wanted = isinstance(scorer, judges.Judge) and scorer.rubric.reference == "required"
     else:
-        wanted = _needs_reference(scorer) and not accepts(scorer, 1)
+        wanted = wants_reference(scorer) and not accepts(scorer, 1)
     if wanted and not any(_has_reference(each) for each in data):
         raise setting.error(f"{scoring.name} needs reference answers, and these {kind} have none. Choose another.")
 

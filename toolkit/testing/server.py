@@ -49,6 +49,9 @@ class ScriptedServer(Shown):
         """Return an endpoint on this server. It answers to any model name."""
         return Endpoint(self.url, model=model, **settings)
 
+    def __repr__(self) -> str:
+        return f"<A scripted server at {self.url or 'no address yet'}>"
+
     def _rows(self) -> list[tuple[str, object]]:
         return [("url", self.url), ("requests", len(self.requests))]
 

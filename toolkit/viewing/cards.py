@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from ...analyses.comparing.markup import counted
-from ...judges.judging.units import Unit, _message
+from ...judges.judging.units import Unit, message_of
 from ..conversations.conversation import Message
 from ..endpoints.reply import Reply
 from ..store.reader import UNFINISHED
@@ -160,7 +160,7 @@ class Card:
     def _foot(self) -> str:
         parts = []
         if self.reference:
-            text = message_text(_message(self.reference))
+            text = message_text(message_of(self.reference))
             short = len(text) <= 200 and text.count("\n") < 3
             parts.append(
                 tag(labelled("reference", block(text)), "half", "div") if short else fold("Reference", block(text))
@@ -199,8 +199,8 @@ class Card:
 
     def _unit(self, row: int) -> Unit:
         arm, case, turn, sample = place = self.case.places[row]
-        messages = [*self.case.prompt(place), _message(self.case.replies[row])]
-        return Unit(arm, self.row["item"], case, turn, sample, messages, self.reference and _message(self.reference))
+        messages = [*self.case.prompt(place), message_of(self.case.replies[row])]
+        return Unit(arm, self.row["item"], case, turn, sample, messages, self.reference and message_of(self.reference))
 
 
 def _status(group: Group) -> str:

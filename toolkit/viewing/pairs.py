@@ -14,7 +14,7 @@ from ...analyses.arguments import listing
 from ..arguments import choice
 from ..errors import InputError
 from ..files.values import shown
-from ..runs.run import _with_metadata
+from ..runs.run import with_metadata
 from ..runs.scoring import score_table
 from ..store.reader import UNFINISHED
 from .stored import Stored
@@ -45,7 +45,7 @@ class Pairs:
         keys = self.rows.drop_duplicates("pair")[["item", "case", "turn"]].reset_index(drop=True)
         self._positions = [self._positions_of(arm, len(keys)) for arm in range(len(self.arms))]
         self._answered: list[bool] = (stored.snapshot.rows["status"] == "ok").tolist()
-        self.slices = _with_metadata(keys, stored.snapshot).assign(case=keys["case"])
+        self.slices = with_metadata(keys, stored.snapshot).assign(case=keys["case"])
         self.table = self._measured(keys)
         lone = -self.sign * self.table["baseline_score"]
         size = (lone if len(self.arms) == 1 else self.table["difference"].abs().fillna(0)).fillna(-np.inf)

@@ -12,7 +12,7 @@ import pandas as pd
 from ..coding.extraction import STRATEGIES
 from ..coding.grading import Grade
 from ..coding.sandbox import Execution
-from ..coding.scorer import UnitTests, _harness_hash, last_used, limits_of, submissions_of
+from ..coding.scorer import UnitTests, harness_hash, last_used, limits_of, submissions_of
 from ..conversations.conversation import Message, Reference
 from ..endpoints.reply import Reply
 from ..episodes.episode import Episode, answer_text, as_text
@@ -20,7 +20,7 @@ from ..episodes.playthrough import move_text
 from ..errors import InputError
 from ..files.values import shown
 from ..runs.opening import open_run
-from ..runs.played import PlayRun, _transcript
+from ..runs.played import PlayRun, transcript_of
 from ..runs.run import Run
 from ..store.artifacts import read_artifacts
 from ..store.database import opened
@@ -97,7 +97,7 @@ class Stored:
     @cached_property
     def _executions(self) -> dict[str, Execution]:
         """Those of another machine's harness count too, unless this one's are there."""
-        harness = _harness_hash(limits_of(self._tests))
+        harness = harness_hash(limits_of(self._tests))
         found = [each for name in STRATEGIES for each in read_artifacts(self.run.path, f"execution/{name}").values()]
         found.sort(key=lambda each: each["harness"] == harness)
         return {each["program"]: Execution(*each["execution"]) for each in found}
@@ -130,7 +130,7 @@ class StoredCase:
         if self._prompts:
             return self._prompts(*place)
         episode = self.stored.trace(place)
-        return _transcript(episode) if episode else []
+        return transcript_of(episode) if episode else []
 
     def history(self, place: Place) -> list[Message]:
         """Return what the arm was given, without any salt. For an episode, that is its opening."""

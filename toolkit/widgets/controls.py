@@ -1,4 +1,4 @@
-"""What the verdict panel and the labeller share: a box of controls that shows its errors and has a static form."""
+"""What the widgets share: a box of controls that shows its errors and has a static form."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,7 +9,7 @@ from ..viewing.text import line
 try:
     import ipywidgets as widgets
 except ImportError as error:
-    raise ImportError("This needs ipywidgets. Install it with: pip install 'diptych[lab]'") from error
+    raise ImportError("This needs ipywidgets. Install it with: pip install ipywidgets") from error
 
 
 class Controls:
@@ -24,7 +24,7 @@ class Controls:
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
         text, html = self._static()
-        return {**self.widget._repr_mimebundle_(**options), "text/plain": text, "text/html": html}
+        return {**(self.widget._repr_mimebundle_(**options) or {}), "text/plain": text, "text/html": html}
 
     def _static(self) -> tuple[str, str]:
         """Return the text and the HTML that a saved notebook shows."""

@@ -1,27 +1,19 @@
 """The explorer: two arms' replies side by side, a page at a time."""
 
 import math
-import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import pandas as pd
 
 from ...analyses.comparing.markup import counted
-from ..arguments import whole
-from ..runs.run import Run
 from ..viewing.cards import cards_html
 from ..viewing.differences import order_note
 from ..viewing.pairs import SHOWS, Pairs
 from ..viewing.stored import Stored
 from ..viewing.text import block, brief, line
+from .controls import widgets as w
 
-try:
-    import ipywidgets as w
-except ImportError as error:
-    raise ImportError("The explorer needs ipywidgets. Install it with: pip install 'diptych[lab]'") from error
-
-MOST_PER_PAGE = 50
 _MEANINGS = {
     "all": "Every pair",
     "flips": "The score changed, either way",
@@ -35,31 +27,6 @@ _STYLE = """<style>
 .diptych-explorer .widget-inline-hbox .widget-label { width: auto; margin-right: 6px; }
 .diptych-explorer .widget-toggle-button { width: auto; margin: 0 2px 0 0; }
 </style>"""
-
-
-def explore(
-    run: Run | str | os.PathLike[str],
-    *,
-    baseline: str | None = None,
-    candidate: str | None = None,
-    metric: str | None = None,
-    where: Mapping[str, Any] | None = None,
-    show: str = "all",
-    text: str = "",
-    page_size: int = 5,
-) -> "Explorer":
-    """Browse two arms' replies side by side, largest difference first. It sends, runs and saves nothing.
-
-    Args:
-        run: A run, or the path of its store.
-        baseline, candidate: By default the first two arms, with an A/A arm last.
-        metric: One of the stored scores, by default the first. With none, the order is by how much the replies differ.
-        where: A slice, such as `{"family": "travel"}`. A list allows any of its values.
-        show: "all", "flips", "worse", "better", "changed" or "failures".
-        text: Keep the pairs that hold this text, in any case.
-    """
-    pairs = Pairs(Stored(run), baseline, candidate, metric)
-    return Explorer(pairs, {} if where is None else where, show, text, whole("page_size", page_size, 1, MOST_PER_PAGE))
 
 
 class Explorer:
@@ -104,7 +71,7 @@ class Explorer:
         ]
         rows = [w.HBox(bar, layout={"flex_flow": "row wrap", "align_items": "center"}) for bar in bars]
         style = w.HTML(_STYLE, layout={"display": "none"})
-        self.widget: w.VBox = w.VBox([style, *rows, self._problem, self._cards]).add_class("diptych-explorer")
+        self.widget = w.VBox([style, *rows, self._problem, self._cards]).add_class("diptych-explorer")
 
     @property
     def selection(self) -> pd.DataFrame:

@@ -1,70 +1,24 @@
 """Labelling a run's replies blind."""
 
 import math
-import os
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
 from ...analyses.comparing.markup import card_html, card_text, counted
 from ...judges.judging.transcripts import Block
 from ...judges.rubrics.schemas import spelled
-from ..arguments import whole
 from ..errors import InputError
-from ..files.values import shown
-from ..runs.opening import open_run
 from ..runs.run import Run
 from ..store.labels import read_answers, save_label
 from ..viewing.text import block, brief, line
 from .controls import Controls, refill, widgets
-from .questions import Choices, Question, question_of
+from .questions import Question
 from .sampling import Screen, queue_of
 
-if TYPE_CHECKING:
-    from ...judges import Judge, Rubric
-
 _BOX = "border:1px solid rgba(128,128,128,.4);border-radius:4px;padding:6px 10px;margin:4px 0;overflow:auto"
-
-
-def label(
-    run: Run | str | os.PathLike[str],
-    question: "str | Rubric | Judge | None" = None,
-    *,
-    choices: Choices | None = None,
-    field: str | None = None,
-    pair: tuple[str, str] | None = None,
-    conditions: Sequence[str] | None = None,
-    scope: str | None = None,
-    items: int | None = None,
-    rater: str = "me",
-    name: str | None = None,
-    seed: int | None = None,
-) -> "Labeller":
-    """Label a run's replies blind, in random order. Each label is saved at once, and the same call resumes.
-
-    Args:
-        question: Some text or a rubric; or a judge, to be asked what it was asked and shown what it was shown.
-        choices: The answers to a question in text: a list, or a dict that gives each its score. By default yes and no.
-        field: The rubric's choice or number to label, if it scores several.
-        pair: A baseline and a candidate, to pick the better of their replies.
-        conditions: The arms to label. By default all.
-        scope: Label each "turn" or each whole "conversation", as in `Judge`.
-        items: How many random items to label. More items extend the sample.
-        rater: Who is labelling. Raters get the same replies, and do not see each other's labels.
-        name: Names the labels in the store. By default the judge's or the rubric's name, or the question.
-        seed: Picks another random order. By default it is the order in which the run took the items.
-    """
-    opened = run if isinstance(run, Run) else open_run(run)
-    for argument, text in {"rater": rater, "name": "unset" if name is None else name}.items():
-        if not isinstance(text, str) or not text.strip():
-            raise InputError(f"{argument}= needs some text, not {shown(text)}.")
-    if conditions is not None and (pair is not None or not isinstance(conditions, list | tuple) or not conditions):
-        raise InputError(f"conditions= needs a list of arms and no pair=, not {shown(conditions)}.")
-    asked = question_of(opened, question, choices, field, pair, scope, name)
-    items = None if items is None else whole("items", items, 1)
-    return Labeller(opened, asked, conditions, items, rater, None if seed is None else whole("seed", seed, 0))
 
 
 class Labeller(Controls):
@@ -208,7 +162,7 @@ def _transcript(context: list[Block], judged: list[Block], task: str) -> str:
 
     def messages(blocks: list[Block]) -> str:
         return "".join(
-            f'<div style="opacity:.7;font-size:85%">{each.label} {line(each.role)}</div>'
+            f'<div style="opacity:.7;font-size:85%;margin-top:4px">{each.label} {line(each.role)}</div>'
             + (block(each.text, len(each.text)) if each.text else "<i>empty</i>")
             for each in blocks
         )

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ...judges.judging.judge import MAX_CHARACTERS, Judge
-from ...judges.judging.transcripts import Block, _blocks, render
+from ...judges.judging.transcripts import Block, blocks_of, render
 from ...judges.judging.units import Unit, pair_units, run_units
 from ...judges.rubrics.loading import load_rubric
 from ...judges.rubrics.rubric import TEMPLATE, Rubric
@@ -78,7 +78,7 @@ class Question:
     def view(self, unit: Unit) -> tuple[list[Block], list[Block], str]:
         """Return the context, what is to be labelled, and a note that says which is which."""
         transcript = render(unit, whole=self.whole, limit=self.limit, reasoning=self.reasoning, cite=False)
-        *parts, task = _blocks(unit, self.whole, self.reasoning)
+        *parts, task = blocks_of(unit, self.whole, self.reasoning)
         context, judged = (
             [each._replace(text=transcript.shown[each.label]) for each in part if each.label in transcript.shown]
             for part in parts

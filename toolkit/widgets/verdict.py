@@ -2,14 +2,11 @@
 
 import base64
 import io
-import json
-import os
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from matplotlib import style
 from matplotlib.figure import Figure
@@ -18,62 +15,23 @@ from matplotlib.lines import Line2D
 from ... import analyses
 from ...analyses.comparing import wording
 from ...analyses.comparing.markup import card_html, card_text
-from ...analyses.comparing.options import checked_margin
 from ...analyses.figures.canvas import BLUE, FONT_SIZE, GREY, ORANGE
 from ...analyses.figures.effects import draw_key
-from ...analyses.scores.table import checked, names
+from ...analyses.scores.table import names
 from ..errors import InputError
-from ..files.values import shown
 from ..runs.margins import MarginPlan, margin_plan
-from ..runs.opening import open_run
 from ..runs.run import Run
-from ..store.reader import read_contents
 from ..viewing.text import block, brief, line
 from .controls import Controls, notice, refill, widgets
-from .selections import Selection, slice_in, slices_of
+from .opening import explore
+from .selections import Selection
 
+_HEADING = "white-space:nowrap;padding-right:1em;vertical-align:top;opacity:.75"
 _OF_ONE_METRIC = ("bounds", "higher_is_better")
 _EXPLORATORY = (
     "This slice is exploratory: its p-value allows for the column's other values, but not for all else that you "
     "looked at. Confirm it on new items."
 )
-
-
-def verdict_panel(
-    source: Run | str | os.PathLike[str] | pd.DataFrame,
-    *,
-    baseline: str | None = None,
-    candidate: str | None = None,
-    metric: str | None = None,
-    margin: float | None = None,
-    where: dict[str, Any] | None = None,
-    **options: Any,
-) -> "VerdictPanel":
-    """Compare two arms of a scored run, a store or a score table, with controls to change the comparison.
-
-    Args:
-        baseline, candidate, metric: Where to start. By default the first two arms and the first metric.
-        margin: For that metric. By default the one that the run planned.
-        where: A slice to start on, as `{column: value}`.
-        options: Any others of `analyses.compare`. `bounds` and `higher_is_better` hold for that metric only.
-    """
-    if isinstance(source, str | os.PathLike):
-        source = open_run(source)
-    if not isinstance(source, Run | pd.DataFrame):
-        raise InputError(f"verdict_panel needs a run, a store or a score table, not {shown(source)}.")
-    run, scores = (source, source.scores()) if isinstance(source, Run) else (None, source.copy())
-    arms, metrics = names(checked(scores), "condition"), names(scores, "metric")
-    if len(arms) < 2:
-        raise InputError(f"A verdict takes two conditions, and these scores have only {shown(arms)}. Add another.")
-    repeats = {name for name, arm in read_contents(run.path).arms.items() if arm.repeat_of} if run else set()
-    others = sorted((arm for arm in arms if arm not in (str(baseline), str(candidate))), key=repeats.__contains__)
-    first, second = (others.pop(0) if arm is None else str(arm) for arm in (baseline, candidate))
-    metric = next(iter(metrics), None) if metric is None else str(metric)
-    # As plain values, since the repr of numpy's would not run in the line of code.
-    options = json.loads(json.dumps(options, default=lambda value: np.array(value).tolist()))
-    slices = slices_of(scores)
-    start = Selection(first, second, metric, checked_margin(margin), slice_in(where, slices), options)
-    return VerdictPanel(run, scores, slices, start)
 
 
 class VerdictPanel(Controls):
@@ -170,7 +128,7 @@ class VerdictPanel(Controls):
         doubts, self._notes = self._provenance(plan, chosen)
         self._shown = chosen, replace(result, warnings=(*doubts, *result.warnings))
         summary, details, warnings = _card(result)
-        card = card_html(summary, details, warnings).replace("<table>", '<table style="line-height:1.5">')
+        card = card_html(summary, details, warnings).replace('<tr><td style="', f'<tr><td style="{_HEADING};')
         plain = "".join(f"<p>{line(note, 400)}</p>" for note in self._notes)
         marks = "".join(map(notice, doubts))
         self._card.value = f'<div style="line-height:1.5;overflow-wrap:anywhere">{marks}{card}{plain}</div>'
@@ -198,8 +156,6 @@ class VerdictPanel(Controls):
             self._settling = False
 
     def _toggle_replies(self) -> None:
-        from .explorer import explore
-
         if self._replies.children or self._run is None:
             refill(self._replies, [])
             self._open.description = "Show replies"
@@ -218,7 +174,7 @@ def _options(values: Any) -> list[tuple[str, Any]]:
 
 def _menu(title: str, values: Any, value: Any) -> Any:
     menu = widgets.Dropdown(description=title, options=_options(values), index=values.index(value))
-    return menu.add_class(f"diptych-{title.lower().replace(' ', '-')}")
+    return menu.add_class(f"diptych-verdict-{title.lower().replace(' ', '-')}")
 
 
 def _short(result: "analyses.Comparison") -> "analyses.Comparison":

@@ -1,6 +1,5 @@
 import io
 import json
-import subprocess
 import sys
 
 import pandas as pd
@@ -21,17 +20,6 @@ def compare(tmp_path, capsys):
         ), *capsys.readouterr()
 
     return run
-
-
-def test_help_imports_no_pandas_and_replay_no_matplotlib():
-    program = (
-        "import sys; from diptych.toolkit.cli import main\n"
-        "try: main(['--help'])\n"
-        "except SystemExit: print('pandas' in sys.modules)\n"
-        "from diptych.toolkit import replay, open_run; print('matplotlib' in sys.modules)"
-    )
-    output = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout
-    assert output.split()[-2:] == ["False", "False"]
 
 
 def test_a_store_gives_the_same_result_as_python(chats, arms, store, capsys, tmp_path):

@@ -47,6 +47,7 @@ def test_requests_and_references(records):
     assert (chat.id, chat.messages, chat.tools, chat.metadata, chat.group) == ("7", MESSAGES, TOOLS, {"level": 2}, None)
     assert [(turn.end, turn.row) for turn in chat.turns] == [(2, 1), (5, 3), (7, 5)]
     assert [getattr(chat.reference(turn), "content", None) for turn in chat.turns] == ["", "Done.", None]
+    assert chat.reference(2).content == "Done."
 
 
 def test_what_a_flat_row_adds_to_its_request():

@@ -67,3 +67,26 @@ def test_an_interrupt_stops_its_own_cell_and_no_other(kernel, server, tmp_path, 
     waiting = "threading.Timer(0.5, pathlib.Path('waiting').touch).start(); live.wait()"
     interrupted(waiting, (tmp_path / "waiting").exists)
     assert statuses() == {"ok": 5, "cancelled": 5}
+
+
+@pytest.mark.model
+def test_an_interrupt_spares_the_local_server(kernel, need, tmp_path, until):
+    need("ollama")
+    manager, client = kernel
+
+    def done():
+        return toolkit.open_run(tmp_path / "x.db").frame()["status"].eq("ok").sum()
+
+    setup = (
+        "from diptych import toolkit\nmodel = toolkit.LocalModel()\nchats = toolkit.demo_conversations()\n"
+        "arms = [toolkit.Condition('a', model.endpoint(), max_tokens=4)]\n"
+        "toolkit.replay(chats[:1], arms, store='x.db')"
+    )
+    assert client.execute_interactive(setup, timeout=SECONDS)["content"]["status"] == "ok"
+    client.execute("toolkit.replay(chats, arms, store='x.db')", stop_on_error=False)
+    until(lambda: done() > 3)
+    manager.interrupt_kernel()
+    assert client.get_shell_msg(timeout=SECONDS)["content"]["ename"] == "KeyboardInterrupt"
+    assert 3 < done() < 216
+    again = "assert set(toolkit.replay(chats[:1], arms, store='y.db').frame()['status']) == {'ok'}"
+    assert client.execute_interactive(again, timeout=SECONDS)["content"]["status"] == "ok"

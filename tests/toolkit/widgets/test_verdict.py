@@ -154,10 +154,10 @@ def test_the_figure_is_on_white_and_leaves_pyplot_alone():
 
 
 def test_one_click_shows_the_replies_behind_the_verdict(launch, monkeypatch):
-    from diptych.toolkit.widgets import explorer
+    from diptych.toolkit.widgets import verdict
 
-    opened, real = [], explorer.explore
-    monkeypatch.setattr(explorer, "explore", lambda *a, **k: opened.append(real(*a, **k)) or opened[-1])
+    opened = []
+    monkeypatch.setattr(verdict, "explore", lambda *a, **k: opened.append(toolkit.explore(*a, **k)) or opened[-1])
     panel = toolkit.verdict_panel(launch(), where={"turn": 2})
     control(panel, "Show replies").click()
     assert opened[-1].widget in parts(panel.widget)
