@@ -1,6 +1,5 @@
 """Loading conversations from a file or from memory, whatever their format."""
 
-import copy
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -47,7 +46,7 @@ def _values(source: Source) -> Iterator[tuple[Place, Any]]:
     elif isinstance(source, Iterable | Conversation) and not isinstance(source, bytes):
         for number, value in enumerate([source] if isinstance(source, Mapping | Conversation) else source, 1):
             place = Place("The list", "record", number)
-            yield place, copy.deepcopy(value) if isinstance(value, Conversation) else plain(value, place)
+            yield place, value if isinstance(value, Conversation) else plain(value, place)
     else:
         raise InputError(f"Cannot load conversations from {shown(source)}. Pass a file's path, a DataFrame or a list.")
 

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import AsyncExitStack, suppress
 
 import anyio
+import anyio.lowlevel
 import psutil
 
 from ..cluster.sending import client_on
@@ -41,10 +42,12 @@ async def run_tasks(tasks: Sequence[Task], cluster: str | None = None) -> None:
             client.replicas = replicas[endpoint.urls]
             lanes[endpoint] = await stack.enter_async_context(client), anyio.Semaphore(endpoint.concurrency)
         async with anyio.create_task_group() as group:
-            for urls, queue in queues.items():
-                shared = iter(queue)
-                for _ in range(workers[urls]):
-                    group.start_soon(work, shared)
+            shared = {urls: iter(queue) for urls, queue in queues.items()}
+            for number in range(max(workers.values(), default=0)):
+                for urls in (urls for urls, count in workers.items() if number < count):
+                    group.start_soon(work, shared[urls])
+                # Started all at once, each request would wait for the others' set-up, and count that as its latency.
+                await anyio.lowlevel.checkpoint()
 
 
 def _allow_connections(count: int) -> None:

@@ -132,7 +132,8 @@ class Study:
             return analyses.Hypothesis(**given)
 
     def _report(self, store: Path, arms: list[str]) -> dict[str, Any]:
-        setting, given = self._given.get("report"), dict[str, Any]()
+        setting = self._given.get("report")
+        given: dict[str, Any] = {}
         if setting is not None and setting.is_mapping:
             readers = {"path": path_of, "baseline": lambda each: chosen(each, arms, "condition")}
             readers |= {"metrics": lambda each: list(map(self._metric, each.entries())), "by": self._column}

@@ -110,12 +110,11 @@ def test_bare_message_lists_get_their_position_as_id(tmp_path):
         assert [each.id for each in load_conversations(source)] == ["1", "2"]
 
 
-def test_the_callers_objects_are_neither_changed_nor_shared():
+def test_the_callers_records_are_neither_changed_nor_shared():
     records = copy.deepcopy([CHAT])
     loaded = load_conversations(records)
     assert load_conversations(loaded) is loaded
-    load_conversations(list(loaded))[0].messages.clear()
-    assert loaded[0].messages == MESSAGES
+    assert load_conversations(list(loaded))[0] is loaded[0]  # as a slice does: a copy would double the memory
     loaded[0].messages[2]["tool_calls"][0]["function"].clear()
     loaded[0].tools[0]["function"].clear()
     assert records == [CHAT]
