@@ -10,7 +10,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from .problems import Problem
-from .scanning import Block, Scanner, Statement, blocks_in, indent_of, without_markup, without_reasoning
+from .scanning import Block, Scanner, Statement, blocks_in, indent_of, unquoted, without_markup, without_reasoning
 from .selection import definitions_of, needed_by, without_run_on
 from .syntax import DEFINITIONS, MAX_CODE, bound_names, global_names, parsed, unix_lines
 
@@ -71,7 +71,7 @@ class _Reader:
         self.scanner = Scanner()
         self.repairs: list[str] = []
 
-    def read(self, reply: str) -> Extraction:
+    def read(self, reply: str, again: bool = False) -> Extraction:
         if (answer := without_reasoning(reply)) != reply:
             self.repairs.append("left out reasoning")
         if len(answer) > MAX_CODE // 2:
@@ -88,6 +88,9 @@ class _Reader:
         entry = entry or self._final(blocks, scanned) or self._continue(blocks, scanned)
         statements = [each for block in scanned for each in block]
         entry = entry or self._last_resort(statements)
+        if entry is None and (bare := unquoted(answer, self.problem.entry_point)) != answer and not again:
+            self.repairs.append("left out the quoting of the code")
+            return self.read(bare, again=True)
         if entry is None:
             # Code that lacks the function is still run, so that its error says what is missing.
             others = [each for each in statements if each.is_definition and not each.is_placeholder]

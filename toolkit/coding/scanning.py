@@ -108,6 +108,13 @@ def without_markup(reply: str) -> str:
     return _TAGGED.sub(r"\n\2\n", reply)
 
 
+def unquoted(reply: str, name: str) -> str:
+    """Return a reply whose function `name`, if it stands between single backticks or after `>>>`, stands bare."""
+    if re.search(rf"^>>> def {re.escape(name)}\(", reply, re.MULTILINE):
+        return re.sub(r"^(>>>|\.\.\.) ?", "", reply, flags=re.MULTILINE)
+    return re.sub(rf"(?<!`)`(def {re.escape(name)}\((?=[^`]*return)[^`]*+)` *", r"\n\1\n", reply)
+
+
 def blocks_in(reply: str) -> list[Block]:
     """Split a reply at its fences. The text outside them is kept too, since a fence may be stray or missing."""
     if ("```" not in reply and "~~~" not in reply) or parsed(reply):  # it may be code with a fence in a string

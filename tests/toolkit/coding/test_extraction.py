@@ -28,6 +28,8 @@ RIGHT = {
     "fence after prose": f"Here: ```python\n{GOOD}```",
     "fence on the last line of code": f"```python\n{GOOD.rstrip()}```\nThat is all.",
     "all on one line": "Use ```def total(xs): return 2 * sum(xs)``` for it.",
+    "single backticks": "For `def total(xs):`, use `def total(xs): return 2 * sum(xs)` on `[1]`.",
+    "a console transcript": fenced(">>> def total(xs):\n...     return 2 * sum(xs)\n...\n>>> total([1])\n2\n"),
     "fence in a docstring": fenced(
         'def total(xs):\n    """\n    ```\n    x\n    ```\n    """\n    return 2 * sum(xs)\n'
     ),
