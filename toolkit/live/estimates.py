@@ -58,6 +58,8 @@ def _requests(due: Sequence[Piece], known: Sequence[tuple[Piece, int]]) -> Amoun
     if known:
         return Amount(len(due) * fmean(count for _, count in known), ABOUT)
     usual = _amount(sum(each.requests for each in due), _sureness(due))
+    if usual.basis == PERHAPS:
+        return usual._replace(source="With no episode to go by, a model is taken to play like clarification.baseline.")
     return usual if usual.basis != UNKNOWN else _amount(sum(each.most_requests for each in due), AT_MOST)
 
 

@@ -82,7 +82,7 @@ def forecast(
     if wanted.function in _WORKLOADS:
         pieces, reference = _WORKLOADS[wanted.function]
         plan = Plan.of(wanted.arguments, episodes=wanted.function is play)
-        jobs, notes = [list(pieces(plan, wanted.arguments, wanted.store))], _plan_notes(wanted, plan)
+        jobs, notes = [list(pieces(plan, wanted.arguments, wanted.store))], _plan_notes(plan)
         fixed, may_end = wanted.function is not play, bool(plan.early_stop or plan.token_budget)
         repeats = plan.repeats
     else:
@@ -127,14 +127,11 @@ def _judgings(call: Call) -> tuple[list[list[Piece]], list[str]]:
     return jobs, notes if judges else ["Only a judge sends requests. Rules and tests run on this machine."]
 
 
-def _plan_notes(call: Call, plan: Plan) -> list[str]:
+def _plan_notes(plan: Plan) -> list[str]:
     notes = {
         "early_stop= may end the run sooner. The figures are for all of it.": plan.early_stop,
         "token_budget= may end the run sooner. The figures are for all of it.": plan.token_budget,
         "The few tiny requests of probe= are not counted.": plan.probe,
-        "With no finished episode to go by, a model is taken to play like clarification.baseline.": (
-            call.function is play and call.arguments["env"] is None
-        ),
     }
     return [note for note, applies in notes.items() if applies]
 

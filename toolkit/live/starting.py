@@ -138,7 +138,9 @@ class Live(Generic[T]):
                 _LIVES.append(self)
             if "store" in self._call.arguments and self._call.reads is None:
                 self._call.arguments["store"] = self._store  # a later change of folder must not move it
-            self._watch = Watch({noun: tally.resumed() for noun, tally in self._watch.tallies.items()})
+            # A store that was deleted, or made anew, holds none of what was counted.
+            afresh = self._status().is_complete or not (self._store is None or self._store.exists())
+            self._watch = Watch({} if afresh else {noun: each.resumed() for noun, each in self._watch.tallies.items()})
             self._result, self._error, self._unseen, self._began = None, None, True, time.monotonic()
             _route_warnings()
             self._ended.clear()

@@ -32,8 +32,9 @@ class Status:
     result: Any
 
     @property
-    def has_failures(self) -> bool:
-        return any(arm.failures for _, _, arms in self._work() for arm in arms.values())
+    def is_complete(self) -> bool:
+        """Whether the call finished with no failure to try again."""
+        return self.state == "finished" and not self._failures()
 
     def as_text(self) -> str:
         lines = [f"{self.state.capitalize()}: {brief(self.title)}, {self._elapsed()}"]

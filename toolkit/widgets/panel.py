@@ -72,7 +72,7 @@ class Panel:
         status = self._live._status()
         self.status.value = status.as_html()
         self.stop.disabled = status.state != "running"
-        self.resume.disabled = status.state in ACTIVE or (status.state == "finished" and not status.has_failures)
+        self.resume.disabled = status.state in ACTIVE or status.is_complete
 
     def _bundle(self) -> dict[str, Any]:
         static = {"text/plain": repr(self._live), "text/html": self._live._repr_html_()}

@@ -73,6 +73,7 @@ def test_episodes_are_rehearsed_and_then_learnt(server, store, dead_url):
     play(scenarios[:1], arms, store=store, max_steps=5, progress=False)
     learnt = forecast(play, scenarios, arms, store=store, max_steps=5)
     assert learnt.total[["stored", "requests", "completion_tokens"]].tolist() == [5, 15, 45]
+    assert ["play like" in repr(each) for each in (first, learnt)] == [True, False]
     remote = forecast(play, scenarios, arms[:1], env=dead_url, max_steps=7)
     assert (remote.total["requests"], *remote.basis.iloc[0, 1:3]) == (28, "at most", "unknown")
 

@@ -39,6 +39,17 @@ def test_a_stop_keeps_results_and_the_same_call_resumes(chats, arms, server, sto
     assert "12 of 12 requests" in repr(live)
 
 
+def test_a_deleted_store_is_counted_afresh(chats, arms, judge, server, store):
+    server.script = lambda request: Response("no", status=400) if "c0 2" in str(request) else "yes"
+    for _ in range(2):
+        store.unlink(missing_ok=True)
+        live = start(replay, chats(), arms, store=store)
+        judging = start(live.wait().score, judge(rollouts=1))
+        judging.wait()
+        assert "12 of 12 requests" in repr(live)
+        assert "5 of 5 requests" in repr(judging)
+
+
 def test_a_cell_that_makes_its_arguments_anew_attaches(chats, server, store, hang, monkeypatch):
     hang(server, 0)
     monkeypatch.chdir(store.parent)
