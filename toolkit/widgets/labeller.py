@@ -14,11 +14,15 @@ from ..errors import InputError
 from ..runs.run import Run
 from ..store.labels import read_answers, save_label
 from ..viewing.text import block, brief, line
-from .controls import Controls, refill, widgets
+from .controls import Controls, notice, refill, widgets
 from .questions import Question
 from .sampling import Screen, queue_of
 
 _BOX = "border:1px solid rgba(128,128,128,.4);border-radius:4px;padding:6px 10px;margin:4px 0;overflow:auto"
+_STOPPED = (
+    "The run was stopped, so these are its early turns and quick replies, and no random sample of the whole. "
+    "To correct a judge, finish the run first, and then rerun this cell."
+)
 
 
 class Labeller(Controls):
@@ -113,7 +117,8 @@ class Labeller(Controls):
         self._show(self._trail[max(self._position() - 1, 0)])
 
     def _go_to_skipped(self) -> None:
-        self._show(self._skipped()[0])
+        skipped, here = self._skipped(), self._position()
+        self._show(next((screen for screen in skipped if self._trail.index(screen) > here), skipped[0]))
 
     def _position(self) -> int:
         return next((at for at, screen in enumerate(self._trail) if screen is self._screen), len(self._trail))
@@ -137,7 +142,8 @@ class Labeller(Controls):
             note = waiting if self._queue.waiting else "That is all. run.labels() returns the labels."
         else:
             note = "Every item has had a visit: you may stop here, or go on to further turns." * (screen.round > 1)
-        self._progress.value = f"<b>{line(self._rater)}</b>: {self._status()} {note}"
+        doubt = notice(_STOPPED) * self._queue.stopped
+        self._progress.value = f"<b>{line(self._rater)}</b>: {self._status()} {note}{doubt}"
         self._transcript.value = _transcript(*self._question.view(screen.units[0])) if screen else ""
 
     def _answer_controls(self, screen: Screen) -> list[Any]:

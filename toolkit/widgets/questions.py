@@ -69,6 +69,8 @@ class Question:
         units = list(run_units(run, self.whole, self.pair or conditions))
         if self.pair:
             units = list(pair_units(units, *self.pair))
+        elif not self.reasoning:  # or replies that read the same would be shown twice
+            units = list(map(_without_reasoning, units))
         if self.rubric.reference == "hidden":
             return [replace(unit, reference=None) for unit in units]
         if self.rubric.reference == "required":
@@ -123,6 +125,12 @@ def question_of(
     if judge:
         return Question(name, rubric, chosen, arms, judge._whole(run), judge._limit(), judge.show_reasoning)
     return Question(name, rubric, chosen, arms, scope == "conversation" or run.workload == "play")
+
+
+def _without_reasoning(unit: Unit) -> Unit:
+    if not unit.messages or not unit.messages[-1]["reasoning_content"]:
+        return unit
+    return replace(unit, messages=[*unit.messages[:-1], {**unit.messages[-1], "reasoning_content": None}])
 
 
 def _rubric(asked: object, choices: Choices | None, paired: bool) -> Rubric:

@@ -25,10 +25,14 @@ class Screen:
 
 
 class Queue(NamedTuple):
-    """`waiting` says that it stops short, at an item which the run is still working on."""
+    """`waiting` says that it stops short, at an item which the run is still working on.
+
+    `stopped` says that replies were cancelled, so that it holds only the quick ones.
+    """
 
     screens: list[Screen]
     waiting: bool
+    stopped: bool
 
 
 def queue_of(units: Iterable[Unit], seed: int | None, rater: str, items: int | None) -> Queue:
@@ -40,15 +44,16 @@ def queue_of(units: Iterable[Unit], seed: int | None, rater: str, items: int | N
     by_item: dict[str, list[Unit]] = defaultdict(list)
     for unit in units:
         by_item[unit.item].append(unit)
-    visits, waiting = [], False
+    visits, waiting, stopped = [], False, False
     for item in sorted(by_item, key=lambda item: rank(item if seed is None else f"{seed}/{item}")):
         # To pass over an unfinished item would favour quick replies.
         if len(visits) == items or (waiting := any(unit.status == "pending" for unit in by_item[item])):
             break
+        stopped |= any(unit.status == "cancelled" for unit in by_item[item])
         if ready := [unit for unit in by_item[item] if unit.status == "ok"]:
             visits.append(_visits(ready, seed, rater))
     rounds = enumerate(zip_longest(*visits, fillvalue=()), 1)
-    return Queue([Screen(alike, n) for n, each in rounds for visit in each for alike in visit], waiting)
+    return Queue([Screen(alike, n) for n, each in rounds for visit in each for alike in visit], waiting, stopped)
 
 
 def _visits(units: Sequence[Unit], seed: int | None, rater: str) -> list[list[list[Unit]]]:

@@ -9,7 +9,7 @@ import pytest
 
 from diptych import analyses, judges, toolkit
 from diptych.judges.judging.units import Unit
-from diptych.toolkit.testing import ScriptedServer
+from diptych.toolkit.testing import Response, ScriptedServer
 from diptych.toolkit.widgets.sampling import queue_of
 
 RUBRIC = judges.Rubric("Is the reply good?", name="good")
@@ -192,6 +192,34 @@ def test_back_skip_and_resume(replayed):
     assert messages(again) == skipped
     click(again, "no")
     assert set(run.labels()["status"]) == {"ok"}
+
+
+def test_each_skipped_reply_can_be_reached(replayed):
+    labeller, skipped = toolkit.label(replayed(2)), []
+    for _ in range(2):
+        skipped.append(messages(labeller))
+        click(labeller, "Skip")
+    for expected in [*skipped, skipped[0]]:
+        click(labeller, "Show skipped")
+        assert messages(labeller) == expected
+
+
+def test_replies_that_differ_only_in_hidden_reasoning_are_shown_once(replayed, lenient):
+    run = replayed(1, script=lambda request: Response("same", reasoning=request["model"]))
+    for name, question in {
+        "hidden": RUBRIC,
+        "shown": judges.Judge(RUBRIC, lenient.endpoint(), show_reasoning=True),
+    }.items():
+        click(toolkit.label(run, question, name=name), "yes")
+    assert [len(run.labels(name)) for name in ("hidden", "shown")] == [2, 1]
+
+
+def test_a_stopped_run_is_said_to_be_no_random_sample(chats, arms, store):
+    with pytest.warns(UserWarning, match="unfinished"):
+        toolkit.replay(chats(6), arms, store=store, token_budget=600, progress=False)
+    assert "no random sample" in text(toolkit.label(store))
+    toolkit.replay(chats(6), arms, store=store, progress=False)
+    assert "no random sample" not in text(toolkit.label(store))
 
 
 def test_labels_are_saved_during_a_run_and_wait_for_its_slow_items(chats, server, store):
