@@ -43,6 +43,7 @@ def _judges(path: Path) -> Iterator[str]:
     for name, record in judgings.items():
         if not record["pair"]:  # a preference is no stored score
             first, strategy = record["models"][0], record["strategy"]
+            strategy = {"strategy": strategy.pop("name"), **strategy}
             settings = {"model": first["endpoint"]["model"], "temperature": first.get("temperature"), **strategy}
             unused = () if "reflection" in strategy.values() else ("subsets", "subset_size", "reflections")
             yield element("h3", f"Judge: {name}")

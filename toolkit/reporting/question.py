@@ -12,7 +12,9 @@ from ..errors import InputError
 from ..runs.margins import MarginPlan, margin_plan
 from ..store.database import opened
 from ..store.judging import read_judgings
-from ..store.reader import Contents
+from ..store.reader import KEY, Contents
+from ..store.results import read_scores
+from ..viewing.text import brief
 from .sharing import labels
 
 T = TypeVar("T")
@@ -31,7 +33,7 @@ class Question:
     by: str | None
     margins: dict[str, float] = field(default_factory=dict)
     departures: list[str] = field(default_factory=list)
-    """A sentence for each choice that was not planned before the data."""
+    """A sentence for each choice that was not planned before the data, and for scores that are out of date."""
 
 
 def pose(
@@ -59,15 +61,16 @@ def pose(
     repeats = {name: arm.repeat_of for name, arm in arms.items() if arm.repeat_of and arm.repeat_of in arms}
     candidates = [name for name in arms if name not in (baseline, repeats.get(baseline), *repeats)]
     ranges = {metric: score_range(each) for metric, each in _by_metric("bounds", bounds, stored, takers).items()}
-    ranges = {metric: ends for metric, ends in _stored_scales(path).items() if metric in chosen} | ranges
-    question = Question(baseline, candidates, repeats, labels(arms), chosen, ranges, by)
-    given = _by_metric("margin", margin, stored, takers)
+    scales, outdated = judged_metrics(path, chosen)
+    question = Question(baseline, candidates, repeats, labels(arms), chosen, scales | ranges, by, departures=outdated)
+    given, late = _by_metric("margin", margin, stored, takers), dict[str, list[str]]()
     for metric in chosen:
         plans = [margin_plan(path, baseline, other, metric) for other in candidates or repeats]
         if (limit := given[metric] if metric in given else _planned(plans)) is not None:
             question.margins[metric] = limit = number("margin", limit, above=0)
-            late = [plan.note(limit) for plan in plans if plan.after_the_fact(limit)]
-            question.departures += [f"{metric}: {note}" for note in late[:1]]
+            if note := next((plan.note(limit) for plan in plans if plan.after_the_fact(limit)), None):
+                late.setdefault(note, []).append(brief(metric))
+    question.departures += [f"{', '.join(names)}: {note}" for note, names in late.items()]
     if left_out := [metric for metric in stored if metric not in chosen]:
         question.departures.append(f"Left out: {listing(left_out)}, which the correction therefore does not cover.")
     return question
@@ -83,11 +86,28 @@ def judge_scales(name: str, rubric: "judges.Rubric") -> dict[str, Bounds | None]
     return scales
 
 
-def _stored_scales(path: Path) -> dict[str, Bounds]:
+def judged_metrics(path: Path, metrics: Sequence[str]) -> tuple[dict[str, Bounds], list[str]]:
+    """Return the ranges that the judges' rubrics give these metrics, and a sentence for each that is out of date.
+
+    `judge.evaluate` replaces the rubric and votes stored under a name, but not the scores that were saved from them.
+    """
     with opened(path) as connection:
-        records = read_judgings(connection)
-    scales = (judge_scales(name, judges.Rubric(**record["rubric"])) for name, record in records.items())
-    return {metric: ends for each in scales for metric, ends in each.items() if ends}
+        names = sorted(read_judgings(connection), key=len, reverse=True)
+    owners = {metric: next((name for name in names if metric.startswith(f"{name}.")), "") for metric in metrics}
+    scales, outdated = {}, []
+    for name in filter(None, dict.fromkeys(owners.values())):
+        latest, saved = judges.Judgements(path, name), read_scores(path)[0].dropna(subset="score")
+        both = saved.merge(latest._scored(), how="left", on=[*KEY, "metric"])
+        changed = set(both.loc[both["score_x"] != both["score_y"], "metric"])
+        for metric in (metric for metric in metrics if owners[metric] == name):
+            if metric in changed:
+                outdated.append(
+                    f"Out of date: the judge {listing([name])} has run again since {listing([metric])} was saved, so "
+                    "its stored rubric and votes are not those behind these scores. Call run.score(judge)."
+                )
+            elif ends := judge_scales(name, latest.rubric).get(metric):
+                scales[metric] = ends
+    return scales, outdated
 
 
 def _planned(plans: Sequence[MarginPlan]) -> float | None:

@@ -40,7 +40,7 @@ class Pairs:
             choice("metric", metric, list(stored.traits))
         self.metric = next(iter(stored.traits), None) if metric is None else metric
         self.traits = stored.traits.get(self.metric or "", {})
-        self.sign = 1 if self.traits.get("higher_is_better", True) else -1
+        self.sign = 1 if stored.directions.get(self.metric, self.traits.get("higher_is_better", True)) else -1
         self.rows = self._scored_rows()
         keys = self.rows.drop_duplicates("pair")[["item", "case", "turn"]].reset_index(drop=True)
         self._positions = [self._positions_of(arm, len(keys)) for arm in range(len(self.arms))]

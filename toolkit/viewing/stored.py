@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -34,7 +34,7 @@ Place = tuple[str, str, int, int]  # condition, case, turn, sample
 class Stored:
     """A store as it was when it was read. `Run.scores` is avoided, since it records a look at the results."""
 
-    def __init__(self, run: Run | str | os.PathLike[str]) -> None:
+    def __init__(self, run: Run | str | os.PathLike[str], directions: Mapping[Any, bool] | None = None) -> None:
         if not isinstance(run, Run | str | os.PathLike):
             raise InputError(f"This needs a run or the path of its store, not {shown(run)}. Scores hold no replies.")
         self.run = run if isinstance(run, Run) else open_run(run)
@@ -42,6 +42,8 @@ class Stored:
         if not self.snapshot.arms:
             raise InputError(f"{self.run.path} holds no replies yet. Open it again once the run has begun.")
         self.scores, self.traits = read_scores(self.run.path)
+        self.directions = directions or {}
+        """Whether higher is better, for the metrics on which the user overrules the scorer."""
         self.traces = self.run._traces() if isinstance(self.run, PlayRun) else {}
         self.changes: dict[frozenset[str], list[float]] = {}
         """How much the wording differs between two arms, kept for when the metric changes or the arms swap."""

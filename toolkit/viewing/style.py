@@ -37,7 +37,7 @@ mark { background: rgba(240, 215, 30, .32); }
 .dx-failed { box-shadow: inset 0 0 0 1px rgb(235, 90, 75); }
 .dx-count { background: rgba(128, 128, 128, .2); }
 .dx-worse, .dx-better, .dx-failed, .dx-count { padding: 1px 7px; border-radius: 9px;
-  font-size: 12px; font-weight: 600; }
+  display: inline-block; font-size: 12px; font-weight: 600; }
 .dx-dim, .dx-label, summary { color: color-mix(in srgb, currentColor 68%, transparent); font-size: 12px; }
 summary .dx-dim, .dx-judge summary, summary .dx-failed { color: inherit; }
 .dx-judge summary .dx-dim { opacity: .68; }

@@ -30,7 +30,7 @@ def grade_html(grade: Grade, ran: bool) -> str:
         outcome = tag(grade.outcome.replace("_", " "), "better" if grade.passed else "worse") + line(grade.detail, 200)
     else:
         outcome = tag("The store holds no result of this program, and browsing runs nothing.", "dim")
-    repairs = tag(line(", ".join(grade.repairs)), "dim")
+    repairs = tag(f"({line(', '.join(grade.repairs))})" * bool(grade.repairs), "dim")
     program = fold(f"Program {repairs}", block(grade.program, FULL_CHARACTERS)) if grade.program else ""
     stderr = fold(f"stderr, exit status {line(grade.exit_status)}", block(grade.stderr)) if grade.stderr else ""
     return tag(outcome, "outcome", "div") + program + stderr

@@ -32,7 +32,9 @@ _STYLE = """<style>
 class Explorer:
     """What `explore` returns. Display it, or put its `widget`, an ipywidgets box, in a layout of your own."""
 
-    def __init__(self, pairs: Pairs, where: Mapping[str, Any], show: str, text: str, page_size: int) -> None:
+    def __init__(
+        self, pairs: Pairs, where: Mapping[str, Any], show: str = "all", text: str = "", page_size: int = 5
+    ) -> None:
         self._pairs, self._size, self._number, self._busy = pairs, page_size, 0, False
         self._matches = pairs.matching(show, where, text)
         self._asked = dict(where)
@@ -146,7 +148,8 @@ class Explorer:
 
     def _reload(self, button: Any) -> None:
         number, (baseline, candidate, *_) = self._number, [*self._pairs.arms, None]
-        self._use(Pairs(Stored(self._pairs.stored.run), baseline, candidate, self._pairs.metric), number)
+        stored = Stored(self._pairs.stored.run, self._pairs.stored.directions)
+        self._use(Pairs(stored, baseline, candidate, self._pairs.metric), number)
 
     def _use(self, pairs: Pairs, page: int = 0) -> None:
         self._pairs = pairs

@@ -4,6 +4,7 @@ import base64
 import io
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -14,16 +15,19 @@ from matplotlib.lines import Line2D
 
 from ... import analyses
 from ...analyses.comparing import wording
-from ...analyses.comparing.markup import card_html, card_text
+from ...analyses.comparing.markup import card_html, card_text, counted
 from ...analyses.figures.canvas import BLUE, FONT_SIZE, GREY, ORANGE
 from ...analyses.figures.effects import draw_key
 from ...analyses.scores.table import names
 from ..errors import InputError
+from ..reporting.question import judged_metrics
 from ..runs.margins import MarginPlan, margin_plan
 from ..runs.run import Run
+from ..viewing.pairs import Pairs
+from ..viewing.stored import Stored
 from ..viewing.text import block, brief, line
 from .controls import Controls, notice, refill, widgets
-from .opening import explore
+from .explorer import Explorer
 from .selections import Selection
 
 _HEADING = "white-space:nowrap;padding-right:1em;vertical-align:top;opacity:.75"
@@ -32,6 +36,7 @@ _EXPLORATORY = (
     "This slice is exploratory: its p-value allows for the column's other values, but not for all else that you "
     "looked at. Confirm it on new items."
 )
+_ALONE = "This p-value does not allow for the other arms and metrics. A report's does, so its verdict may be weaker."
 
 
 class VerdictPanel(Controls):
@@ -43,6 +48,8 @@ class VerdictPanel(Controls):
         self._run, self._scores, self._slices, self._start = run, scores, slices, start
         self._margins = {} if start.margin is None else {start.metric: start.margin}  # the user's, by metric
         self._shown: tuple[Selection, analyses.Comparison] | None = None
+        self._judged = cache(lambda metric: judged_metrics(run.path, [metric]) if run else ({}, []))
+        self._several = len(names(scores, "condition")) > 2 or len(names(scores, "metric")) > 1
         self._settling = False
         self._notes: list[str] = []
         self._card, self._figure = widgets.HTML(layout={"flex": "1 1 26em"}), widgets.HTML()
@@ -119,13 +126,18 @@ class VerdictPanel(Controls):
             self._toggle_replies()
 
     def _settle(self, chosen: Selection) -> None:
-        """Give a selection its margin, and show its comparison."""
+        """Give a selection its margin and its judge's range, and show its comparison."""
         plan = margin_plan(self._run.path, chosen.baseline, chosen.candidate, chosen.metric) if self._run else None
         margin = self._margins.get(chosen.metric, plan and plan.default) or None
         self._quietly(self._margin, value=margin or 0)
-        chosen = replace(chosen, margin=margin)
+        scales, outdated = self._judged(chosen.metric)
+        bounds = chosen.options.get("bounds") or scales.get(chosen.metric or "")
+        chosen = replace(chosen, margin=margin, options={**chosen.options, "bounds": bounds})
         result = chosen.compare(self._scores)
-        doubts, self._notes = self._provenance(plan, chosen)
+        doubts, notes = self._provenance(plan, chosen)
+        if late := sum(kinds.get("unscored", 0) for kinds in result.failures.values()):
+            doubts.insert(0, f"Not scored: {counted(late, 'later result')}. Score the run again, and rerun this cell.")
+        doubts, self._notes = outdated + doubts, notes + [_ALONE] * (self._several and result.detected)
         self._shown = chosen, replace(result, warnings=(*doubts, *result.warnings))
         summary, details, warnings = _card(result)
         card = card_html(summary, details, warnings).replace('<tr><td style="', f'<tr><td style="{_HEADING};')
@@ -160,11 +172,10 @@ class VerdictPanel(Controls):
             refill(self._replies, [])
             self._open.description = "Show replies"
             return
-        chosen = self._current()[0]
-        where = None if chosen.slice is None else {chosen.slice[0]: self._slices[chosen.slice[0]][chosen.slice[1]]}
-        explorer = explore(
-            self._run, baseline=chosen.baseline, candidate=chosen.candidate, metric=chosen.metric, where=where
-        )
+        chosen, result = self._current()
+        where = {} if chosen.slice is None else {chosen.slice[0]: self._slices[chosen.slice[0]][chosen.slice[1]]}
+        stored = Stored(self._run, {chosen.metric: result.higher_is_better})
+        explorer = Explorer(Pairs(stored, chosen.baseline, chosen.candidate, chosen.metric), where)
         self._replies.children, self._open.description = [explorer.widget], "Hide replies"
 
 

@@ -101,6 +101,7 @@ class TestWords:
         text = page.text["verdicts"]
         assert "The margin ±0.4 was chosen after the fact. The planned margin is ±0.3." in text
         assert "Left out: 'token_f1'" in text
+        assert "contains, token_f1: The margin ±0.4" in write(margin=0.4, differences=0).text["verdicts"]
         assert 'lower (worse) than "same"' in text
         assert "By turn" in page.text["slices"]
 
@@ -160,8 +161,12 @@ class TestWords:
         schema = {"type": "object", "properties": {"stars": {"type": "integer", "minimum": 1, "maximum": 5}}}
         run.score(judges.Judge(judges.Rubric("How clear?", schema, name="clarity"), server.endpoint("j"), rollouts=1))
         page = write(margin=1)
-        assert re.search('Judge: clarity.*model="j".*How clear\\?', page.text["methods"], re.S)
+        assert re.search('Judge: clarity.*model="j".*strategy="majority".*How clear\\?', page.text["methods"], re.S)
         assert "Equivalent: " in page.text["verdicts"].partition("Different: a change")[0]
+        assert "Out of date" not in page.source
+        schema["properties"]["stars"]["maximum"], server.script = 3, lambda request: '{"stars": 3}'
+        judges.Judge(judges.Rubric("How?", schema, name="clarity"), server.endpoint("j"), rollouts=1).evaluate(run)
+        assert "Out of date: the judge 'clarity' has run again" in write().text["verdicts"]
 
     def test_code_problems(self, server, store, write):
         problems = toolkit.demo_problems()[:3]

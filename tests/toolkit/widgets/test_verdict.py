@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 from matplotlib import image, pyplot
 
-from diptych import analyses, toolkit
+from diptych import analyses, judges, toolkit
 from diptych.toolkit.runs.margins import margin_plan
 
 pytestmark = pytest.mark.filterwarnings("ignore:With .* items, not even identical arms")
@@ -156,8 +156,8 @@ def test_the_figure_is_on_white_and_leaves_pyplot_alone():
 def test_one_click_shows_the_replies_behind_the_verdict(launch, monkeypatch):
     from diptych.toolkit.widgets import verdict
 
-    opened = []
-    monkeypatch.setattr(verdict, "explore", lambda *a, **k: opened.append(toolkit.explore(*a, **k)) or opened[-1])
+    opened, explorer = [], verdict.Explorer
+    monkeypatch.setattr(verdict, "Explorer", lambda *a: opened.append(explorer(*a)) or opened[-1])
     panel = toolkit.verdict_panel(launch(), where={"turn": 2})
     control(panel, "Show replies").click()
     assert opened[-1].widget in parts(panel.widget)
@@ -166,3 +166,35 @@ def test_one_click_shows_the_replies_behind_the_verdict(launch, monkeypatch):
     assert set(opened[-1].selection["turn"]) == {1}
     control(panel, "Hide replies").click()
     assert opened[-1].widget not in parts(panel.widget)
+
+
+def test_the_replies_follow_the_panels_direction_and_late_ones_are_marked(chats, server, store):
+    right = server.script
+    server.script = lambda request: "no idea" if request["model"] == "b" else right(request)
+    arms = [toolkit.Condition(name, server.endpoint(name)) for name in "ab"]
+    toolkit.replay(chats(8, 1), arms, store=store, progress=False).score(toolkit.Contains(), toolkit.TokenF1())
+    toolkit.replay(chats(9, 1), arms, store=store, progress=False)
+    panel = toolkit.verdict_panel(store, higher_is_better=False)
+    assert panel.result.direction == "better"
+    assert panel.result.warnings[0].startswith("Not scored: 2 later results")
+    assert "does not allow for the other arms and metrics" in repr(panel)
+    for button in ("Show replies", "Reload"):
+        control(panel, button).click()
+        assert "(8 better)" in text(panel)
+
+
+def test_a_judges_range_comes_from_its_rubric_unless_that_has_changed(launch, server):
+    def judge(most):
+        schema = {"properties": {"stars": {"type": "integer", "minimum": 1, "maximum": most}}}
+        server.script = lambda request: f'{{"stars": {most}}}'
+        return judges.Judge(judges.Rubric("How clear?", schema, name="j"), server.endpoint(), rollouts=1)
+
+    run = launch()
+    run.score(judge(5))
+    panel = toolkit.verdict_panel(run, metric="j.stars", margin=2)
+    assert (panel.result.bounds, panel.result.verdict) == ((1, 5), "equivalent")
+    assert_reproduced(panel)
+    judge(3).evaluate(run)
+    result = toolkit.verdict_panel(run, metric="j.stars").result
+    assert result.bounds is None
+    assert result.warnings[0].startswith("Out of date")
