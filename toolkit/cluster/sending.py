@@ -8,13 +8,12 @@ import uuid
 from contextvars import ContextVar
 from dataclasses import replace
 from typing import Any, Self
-from urllib.parse import urlsplit
 from weakref import WeakValueDictionary
 
 import anyio
 import anyio.to_thread
 
-from ..endpoints.client import Client, is_loopback
+from ..endpoints.client import Client, _Request, is_loopback
 from ..endpoints.endpoint import Endpoint, api_key
 from ..endpoints.failures import Failure, Unreachable
 from ..endpoints.reply import Reply
@@ -28,6 +27,7 @@ LONGEST_WAIT = 30.0
 _ACTOR = {"num_cpus": 0, "max_concurrency": 2**16, "max_restarts": -1}
 _actors: WeakValueDictionary[tuple[str, str], Any] = WeakValueDictionary()
 _latency: ContextVar[float | None] = ContextVar("latency", default=None)
+_turn: ContextVar[int] = ContextVar("turn")
 
 Outcome = Reply | tuple[type[Failure], dict[str, Any]]
 
@@ -64,9 +64,32 @@ class _ClusterClient(Client):
         reply = await super().send(*arguments, **options)
         return replace(reply, latency=_latency.get())
 
-    async def _attempt(self, route: Route, url: str, content: bytes, stream: bool, session: str, sent: float) -> Reply:
+    async def _try(self, request: _Request) -> Reply | Failure:
+        """Have the next actor make an attempt. Ray's own retries would keep to one whose node has just died.
+
+        An attempt that dies with its worker uses up no retry, but the limits and the budget count it.
+        """
+        first, deaths = next(self._turns), 0
         with plain_errors(self._ray):
-            outcome, latency = await self._call(self._ticket, self._portable, route, url, content, stream, session)
+            while True:
+                _turn.set(first + deaths)
+                try:
+                    return await super()._try(request)
+                except (self._ray.exceptions.RayActorError, self._ray.exceptions.OutOfMemoryError):
+                    if deaths == DEATHS:
+                        raise
+                with request.line.held_back():
+                    await anyio.sleep(min((2**deaths - 1) / 4, LONGEST_WAIT))
+                deaths, request.attempts = deaths + 1, request.attempts - 1
+
+    async def _attempt(self, route: Route, url: str, content: bytes, stream: bool, session: str, sent: float) -> Reply:
+        actor = self._actors[_turn.get() % len(self._actors)]
+        call = actor.attempt.remote(self._ticket, self._portable, route, url, content, stream, session)
+        try:
+            outcome, latency = await call
+        except anyio.get_cancelled_exc_class():
+            self._ray.cancel(call)
+            raise
         _latency.set(latency)
         if isinstance(outcome, Reply):
             return outcome
@@ -75,27 +98,11 @@ class _ClusterClient(Client):
         vars(failure).update(fields)
         raise failure
 
-    async def _call(self, *arguments: Any) -> tuple[Outcome, float]:
-        """Have the next actor make an attempt. Ray's own retries would keep to one whose node has just died."""
-        first, deaths = next(self._turns), 0
-        while True:
-            call = self._actors[(first + deaths) % len(self._actors)].attempt.remote(*arguments)
-            try:
-                return await call
-            except anyio.get_cancelled_exc_class():
-                self._ray.cancel(call)
-                raise
-            except (self._ray.exceptions.RayActorError, self._ray.exceptions.OutOfMemoryError):
-                if deaths == DEATHS:
-                    raise
-            await anyio.sleep(min((2**deaths - 1) / 4, LONGEST_WAIT))
-            deaths += 1
-
     def _hire(self) -> None:
         """Have a living actor on every node."""
         self._ray = ray = connect(self._cluster)
         nodes = working_nodes(ray)
-        local = [url for url in self.endpoint.urls if is_loopback(url) or urlsplit(url).hostname in ("0.0.0.0", "::")]
+        local = [url for url in self.endpoint.urls if is_loopback(url)]
         if local and (others := [node.name for node in nodes if node.elsewhere]):
             raise InputError(
                 f"On the Ray worker {others[0]}, {local[0]} would name that machine and not this one. "

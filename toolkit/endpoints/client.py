@@ -18,7 +18,7 @@ import openai
 
 from ..errors import EndpointError
 from .endpoint import Endpoint, api_key
-from .failures import Failure, Unreachable, advice, from_http
+from .failures import PROXY_FIX, Failure, Unreachable, advice, from_http
 from .limits import Budget, Size, pace_of
 from .parsing import read_reply
 from .redaction import CREDENTIAL, Redactor
@@ -34,7 +34,8 @@ MAX_ERROR_BYTES = 2**16
 MAX_ERROR_CHARACTERS = 1000
 MAX_PAGE_BYTES = 2**24
 FORBIDDEN_IN_A_ROW = 5
-_BROKEN = (httpx2.HTTPError, aiohttp.ClientError, OSError)
+# The SDK's transport raises the last for a status line that is not UTF-8.
+_BROKEN = (httpx2.HTTPError, aiohttp.ClientError, OSError, UnicodeEncodeError)
 
 
 @dataclass(slots=True)
@@ -276,21 +277,25 @@ def is_loopback(url: str) -> bool:
     """Return whether a URL names this machine."""
     host = urlsplit(url).hostname or ""
     try:
-        return ipaddress.ip_address(host).is_loopback
+        address = ipaddress.ip_address(host)
     except ValueError:
         return host == "localhost"
+    return address.is_loopback or address.is_unspecified
 
 
 def _pool(url: str) -> httpx2.AsyncClient:
     """Return the SDK's HTTP client. Its `post` would double the CPU of a request, and adds nothing that we use."""
-    return openai.DefaultAioHttpClient(
-        timeout=httpx2.Timeout(None, connect=CONNECT_SECONDS),
-        # vLLM and SGLang close a socket that is idle for 5 s; reusing one at that moment drops the request.
-        limits=httpx2.Limits(max_connections=0, keepalive_expiry=4),
-        follow_redirects=False,
-        trust_env=not is_loopback(url),
-        event_hooks={"response": [_raise_for_status]},
-    )
+    try:
+        return openai.DefaultAioHttpClient(
+            timeout=httpx2.Timeout(None, connect=CONNECT_SECONDS),
+            # vLLM and SGLang close a socket that is idle for 5 s; reusing one at that moment drops the request.
+            limits=httpx2.Limits(max_connections=0, keepalive_expiry=4),
+            follow_redirects=False,
+            trust_env=not is_loopback(url),
+            event_hooks={"response": [_raise_for_status]},
+        )
+    except (ValueError, httpx2.InvalidURL):  # not quoted, as a proxy's address may hold a password
+        raise EndpointError(f"Cannot use {url}: a proxy is not of the form http://host:port.\n{PROXY_FIX}") from None
 
 
 async def _raise_for_status(response: httpx2.Response) -> None:
@@ -313,6 +318,10 @@ def _connection_failure(error: BaseException) -> Failure:
     while True:
         if isinstance(error, OSError) and error.errno in (errno.EMFILE, errno.ENFILE):
             return Failure("connection", "Too many files are open. Lower concurrency=, or raise ulimit -n.")
+        if isinstance(error, aiohttp.ClientHttpProxyError):
+            return Unreachable(f"The proxy made no connection (HTTP {error.status}).", PROXY_FIX)
+        if isinstance(error, aiohttp.ClientProxyConnectionError):
+            return Unreachable(f"No connection to the proxy ({error.os_error}).", PROXY_FIX)
         if isinstance(error, aiohttp.ClientConnectorError):
             return Unreachable(f"No connection ({error.os_error or error}).")
         if isinstance(error, aiohttp.ConnectionTimeoutError):

@@ -10,6 +10,7 @@ from typing import Any
 
 from .endpoint import Endpoint
 
+PROXY_FIX = "Check the URL and HTTP_PROXY, HTTPS_PROXY or ALL_PROXY, or add the server's host to NO_PROXY."
 _OVERFLOW = re.compile(
     r"context[ _-](length|size|window)|maximum (model|allowed) length|max_model_len|prompt is too long"
     r"|`inputs` (tokens|must have less)",
@@ -29,6 +30,8 @@ class Failure(Exception):
     ) -> None:
         super().__init__(message)
         self.status, self.message, self.transient, self.code, self.wait = status, message, transient, code, wait
+        self.midway = False
+        """Whether part of a reply had come."""
 
     @property
     def is_overload(self) -> bool:
@@ -48,14 +51,15 @@ class Failure(Exception):
     @property
     def is_free(self) -> bool:
         """Whether the request was turned away, and so cost no tokens."""
-        return isinstance(self, Unreachable) or self.code is not None
+        return isinstance(self, Unreachable) or (self.code is not None and not self.midway)
 
 
 class Unreachable(Failure):
     """No connection was made."""
 
-    def __init__(self, message: str) -> None:
+    def __init__(self, message: str, fix: str = "Check the URL, and that the server is running.") -> None:
         super().__init__("connection", message)
+        self.fix = fix
 
 
 def from_http(code: int, headers: Mapping[str, str], body: bytes) -> Failure:
@@ -72,12 +76,12 @@ def from_http(code: int, headers: Mapping[str, str], body: bytes) -> Failure:
     return failure
 
 
-def from_event(error: Any) -> Failure:
+def from_event(error: Any, midway: bool) -> Failure:
     """Return the failure for an error that came inside an HTTP 200."""
     code = error.get("code") if isinstance(error, dict) else None
     code = code if isinstance(code, int) and 400 <= code < 600 else 500
     failure = _classify(code, _message(error), str(error))
-    failure.code = code
+    failure.code, failure.midway = code, midway
     return failure
 
 
@@ -93,7 +97,9 @@ def advice(failure: Failure, endpoint: Endpoint, url: str, answered: bool) -> st
     if answered:
         return None
     if isinstance(failure, Unreachable):
-        return "Check the URL, and that the server is running."
+        return failure.fix
+    if failure.code == 407:
+        return PROXY_FIX
     if failure.code in (400, 404, 422) and _UNKNOWN_MODEL.search(failure.message):
         return f"Check model={endpoint.model!r}. The server lists its models at {url}/models."
     if failure.code in (404, 405, 501):

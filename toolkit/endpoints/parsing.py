@@ -87,7 +87,7 @@ class _Draft:
         if self.route.json_lines and line.strip():
             field, value = b"data", line
         if field == b"error":
-            raise from_event(_decoded(value))
+            raise from_event(_decoded(value), midway=bool(self.content))
         if field == b"data" and value.strip() not in (b"", b"[DONE]"):
             self.read(value, "delta")
 
@@ -95,7 +95,7 @@ class _Draft:
         event = _decoded(raw)
         try:
             if event.get("error") or event.get("object") == "error":
-                raise from_event(event.get("error") or event)
+                raise from_event(event.get("error") or event, midway=bool(self.content))
             event = self.route.as_chat(event, part)
             if usage := event.get("usage"):
                 self.usage = dict(usage)

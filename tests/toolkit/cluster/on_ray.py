@@ -224,6 +224,8 @@ def survives(kill, cluster, chats, server, tmp_path):
     spread = toolkit.replay(chats(8), arms, store=tmp_path / "spread.db", cluster=cluster)
     twice = len(server.requests) - 16
     assert list(rows(spread)["status"]) == ["ok"] * 16
+    counted = spread.frame()[["prompt_tokens", "completion_tokens"]].to_numpy().sum()
+    assert spread.record()["launches"][0]["tokens"]["spent"] >= counted + 50 * twice  # a budget counts the lost ones
     assert_frame_equal(rows(spread), rows(toolkit.replay(chats(8), arms, store=tmp_path / "here.db")))
     return twice
 

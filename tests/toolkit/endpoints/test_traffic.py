@@ -151,7 +151,14 @@ def test_a_budget_spans_arms_and_looks(chats, server, arms, store, options):
     assert "cancelled" in set(run.frame()["status"])
 
 
-@pytest.mark.parametrize("response", [Response("x" * 300, fields={"usage": None}), Response(events=[])])
+@pytest.mark.parametrize(
+    "response",
+    [
+        Response("x" * 300, fields={"usage": None}),
+        Response(events=[]),
+        Response(events=[{"choices": [{"delta": {"content": "x"}}]}, {"error": {"message": "It died.", "code": 500}}]),
+    ],
+)
 def test_replies_with_no_usage_and_broken_attempts_are_estimated_and_remembered(chats, server, store, response):
     server.script = lambda request: response
     arms = [Condition("a", server.endpoint(), max_tokens=100)]
