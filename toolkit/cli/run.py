@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from ..runs.run import Run
     from ..studies.study import Study
 
@@ -21,6 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    from ..store.traffic import OUT_OF_BUDGET
     from ..studies.running import carry_out, checked_study
 
     study = checked_study(options.study)
@@ -34,7 +37,9 @@ def run(options: argparse.Namespace) -> int:
     if "path" in study.report:
         print(f"The report is {study.report['path']}.")
     if missing:
-        print(f"diptych: Missing results: {missing:,}. Run it again to retry them.", file=sys.stderr)
+        spent = finished.record()["launches"][-1]["outcome"] == OUT_OF_BUDGET
+        fix = "Raise token_budget, and run it again" if spent else "Run it again to retry them"
+        print(f"diptych: Missing results: {missing:,}. {fix}.", file=sys.stderr)
     return INCOMPLETE if missing else 0
 
 
@@ -62,7 +67,7 @@ def _summarise(study: "Study", finished: "Run") -> int:
     from ..store.results import read_scores
 
     if not study.scorers:
-        return int((finished.frame()["status"] != "ok").sum())
+        return _missing(finished, finished.frame())
     chosen = {name: study.report.get(name) for name in ("baseline", "margin", "metrics", "bounds")}
     question = pose(finished.path, read_contents(finished.path), read_scores(finished.path)[1], by=None, **chosen)
     scores = finished.scores()
@@ -71,5 +76,17 @@ def _summarise(study: "Study", finished: "Run") -> int:
     claims = [f"{each['claim']} {each['evidence']}" for each in finished.ledger().to_dict("records")]
     for part in filter(None, [found.verdicts, *question.departures, *floors, *found.means, *found.obstacles, *claims]):
         print(f"\n{part}")
-    lacking = scores[~scores["status"].isin(["ok", "unscorable"])]
-    return len(lacking.filter(["condition", "item", "case", "turn", "sample"]).drop_duplicates())
+    own = [metric for each in study.scorers for metric in each.metrics]
+    return _missing(finished, scores[scores["metric"].isin(own)])
+
+
+def _missing(finished: "Run", rows: "pd.DataFrame") -> int:
+    """Count what the last launch planned and lacks. The store may also hold what the file no longer asks for."""
+    from ..store.database import opened
+
+    with opened(finished.path) as connection:
+        query = "SELECT condition, case_id, sample FROM jobs WHERE launch = (SELECT max(id) FROM launches)"
+        planned = set(map(tuple, connection.execute(query)))
+    key = ["condition", "case" if "case" in rows else "item", "sample", "turn"]
+    lacking = rows.loc[~rows["status"].isin(["ok", "unscorable"]), key].drop_duplicates()
+    return sum(each[:3] in planned for each in lacking.itertuples(index=False, name=None))

@@ -111,7 +111,8 @@ class Setting:
         found = {str(key.text): Setting(self.source, key.line, str(key.text), node) for key, node in keys}
         for key, setting in found.items():
             if known is not None and key not in known:
-                raise setting.error(f"{owner or self.key} has no key {shown(key)}. {suggestion(key, known)}")
+                fix = "Put a space after the colon." if ":" in key else suggestion(key, known)
+                raise setting.error(f"{owner or self.key} has no key {shown(key)}. {fix}")
         return found
 
     def entries(self) -> list["Setting"]:

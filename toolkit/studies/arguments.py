@@ -3,6 +3,7 @@
 import inspect
 import os
 import re
+import unicodedata
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -37,6 +38,8 @@ def arguments(
     if lacking := [name for name, each in known.items() if each.default is each.empty and name not in given]:
         raise setting.error(f"{owner} needs the key {lacking[0]!r}.")
     unset = [name for name, each in given.items() if each.value is None and name in known]
+    for inner in (inner for name, each in given.items() if name not in readers for inner in each.walk()):
+        _refuse_unfinished(inner)
     return {
         name: readers[name](each) if name in readers else typed(each, known[name].annotation)
         for name, each in given.items()
@@ -68,7 +71,7 @@ def typed(setting: Setting, annotation: Any) -> Any:
     kinds = {str if get_origin(each) is Literal else get_origin(each) or each for each in members} - {NoneType}
     value, text = setting.value, setting.text
     if not kinds or not kinds <= {str, bool, int, float, Mapping, Sequence, tuple}:
-        return value
+        return _unambiguous(setting)
     if setting.is_mapping and Mapping in kinds:
         return _unambiguous(setting) if setting.key in _SENT_AS_THEY_ARE else value
     if isinstance(value, list) and kinds & {Sequence, tuple}:
@@ -76,8 +79,7 @@ def typed(setting: Setting, annotation: Any) -> Any:
     if text is not None and value is not None:
         if str in kinds or Sequence[str] in members:
             return text if str in kinds else [text]
-        switch = value if isinstance(value, bool) else _SWITCHES.get(text.lower())
-        if switch is not None and (bool in kinds or setting.key == "logprobs"):
+        if (switch := switch_of(setting)) is not None and (bool in kinds or setting.key == "logprobs"):
             return switch
         if kinds & {int, float} and re.fullmatch(r"[-+]?(\d+(_\d{3})*\.?\d*|\.\d+)([eE][-+]?\d+)?", text):
             number = value if isinstance(value, int) else float(text)
@@ -90,6 +92,11 @@ def typed(setting: Setting, annotation: Any) -> Any:
     raise setting.error(f"{setting.key} needs {wanted}, not {found}.")
 
 
+def switch_of(setting: Setting) -> bool | None:
+    """Return a value such as `true` or `Off` as a switch, or None if it is none."""
+    return value if isinstance(value := setting.value, bool) else _SWITCHES.get(str(setting.text).lower())
+
+
 def name_of(setting: Setting) -> str:
     """Return one value as it was typed."""
     return typed(setting, str)
@@ -97,14 +104,19 @@ def name_of(setting: Setting) -> str:
 
 def chosen(setting: Setting, known: Collection[str], noun: str) -> str:
     """Return a name that must be one of those known."""
-    if (name := name_of(setting)) not in known:
-        raise setting.error(f"There is no {noun} {shown(name)}. {suggestion(name, known)}")
-    return name
+    if (name := name_of(setting)) in known:
+        return name
+    for each in known:  # an accent can be typed in two ways that look the same
+        if unicodedata.normalize("NFC", each) == unicodedata.normalize("NFC", name):
+            return each
+    raise setting.error(f"There is no {noun} {shown(name)}. {suggestion(name, known)}")
 
 
 def expanded(setting: Setting) -> str:
     """Return text with each `${NAME}` replaced from the environment."""
     text = name_of(setting)
+    if re.search(r"\$[{A-Z]", VARIABLE.sub("", text)):
+        raise setting.error(f"In {setting.key}, write an environment variable as ${{NAME}}, with no default.")
     if unset := [name for name in VARIABLE.findall(text) if not os.environ.get(name)]:
         raise setting.error(f"The environment variable {unset[0]} is not set. Set it, or write the value here.")
     return VARIABLE.sub(lambda found: os.environ[found[1]], text)
@@ -131,11 +143,30 @@ def refuse_keys(study: Setting) -> None:
             )
 
 
+def _refuse_unfinished(setting: Setting) -> None:
+    """To YAML, `{stream}` and `{top_k:4}` are keys that are unset, and `${NAME}` is text."""
+    if setting.text == "" and not setting.quoted:
+        raise setting.error(
+            f"{shown(setting.key)} has no value. Write `key: value`, with a space after the colon, or `key: null`."
+        )
+    # A prompt may well hold such text, and api_key_env has an error of its own.
+    text = "" if setting.key == "api_key_env" else setting.text or ""
+    if len(text.split()) == 1 and (variable := VARIABLE.search(text)):
+        raise setting.error(
+            f"{variable[0]} would be sent as it stands: only a path, URL, header or cluster address is filled in from "
+            f"the environment. Write the value of {setting.key} here."
+        )
+
+
 def _unambiguous(setting: Setting) -> Any:
-    """No signature says what a server wants, and to a chat template the text "no" is true."""
-    for each in setting.walk():
-        if not each.quoted and (switch := _SWITCHES.get(str(each.text).lower())) is not None:
-            raise each.error(
-                f'{each.text} is ambiguous here. Write {str(switch).lower()}, or "{each.text}" for the word.'
-            )
+    """No signature says what a server or an unannotated function wants, and to either the text "no" may be true."""
+    for each in (each for each in setting.walk() if isinstance(each.value, str) and not each.quoted):
+        text = each.value
+        if (switch := switch_of(each)) is not None:
+            meant = str(switch).lower()
+        elif text == "None" or re.fullmatch(r"\d+(_\d{3})+", text):
+            meant = "null" if text == "None" else text.replace("_", "")
+        else:
+            continue
+        raise each.error(f'{text} is ambiguous here. Write {meant}, or "{text}" for the text.')
     return setting.value

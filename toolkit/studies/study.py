@@ -18,8 +18,21 @@ from ..errors import InputError
 from ..files.settings import Setting, read_settings, suggestion
 from ..files.text import FilePath
 from ..reporting.document import MOST_DIFFERENCES, checked_target, report
+from ..scorers.measures import Latency
 from ..store.database import is_store
-from .arguments import arguments, chosen, expanded, folder_of, located, made, name_of, parameters, path_of, refuse_keys
+from .arguments import (
+    arguments,
+    chosen,
+    expanded,
+    folder_of,
+    located,
+    made,
+    name_of,
+    parameters,
+    path_of,
+    refuse_keys,
+    switch_of,
+)
 from .data import WORKLOADS, read_data
 from .endpoints import Endpoints
 from .plugins import Plugins
@@ -68,6 +81,10 @@ class Study:
             if store.is_file() and store.stat().st_size and not is_store(store):
                 raise InputError(f"{store} is not a Diptych store. Name another file as the store.")
         arms = self._rehearse()
+        for each in self.scorers:
+            needs_stream = isinstance(each.scorer, Latency) and each.scorer.of != "request"
+            if needs_stream and not any(arm.stream for arm in self.arguments["conditions"]):
+                raise each.setting.error(f"{each.scorer.of} is measured on streams. Give the conditions stream: true.")
         claims = self._given["hypotheses"].entries() if "hypotheses" in self._given else []
         self.arguments["hypotheses"] = [self._hypothesis(each, arms) for each in claims]
         self.report = self._report(store, arms)
@@ -85,13 +102,13 @@ class Study:
         return self._plugins.function(setting, "step between arms", {"restart": self.endpoints.restart}, "condition")
 
     def _early_stop(self, setting: Setting) -> EarlyStop | None:
-        if setting.value in (False, "no", "off"):
+        if switch_of(setting) is False:
             return None
         if not self.scorers:
             raise setting.error("early_stop compares scores as it goes. List a scorer or a judge.")
         names = {name: each for each in reversed(self.scorers) for name in (each.name, *each.metrics)}
         given: dict[str, Any] = {}
-        if setting.value not in (True, "yes", "on"):
+        if not switch_of(setting):
             given = arguments(
                 setting, EarlyStop, "early_stop", {"scorer": lambda it: chosen(it, names, "listed scorer")}
             )
@@ -138,16 +155,17 @@ class Study:
             readers = {"path": path_of, "baseline": lambda each: chosen(each, arms, "condition")}
             readers |= {"metrics": lambda each: list(map(self._metric, each.entries())), "by": self._column}
             given = arguments(setting, report, "The report", readers, omit=["run"])
-        elif setting is not None and setting.value not in (None, False, "no", "off"):
-            given = {"path": store.with_suffix(".html") if setting.value in (True, "yes", "on") else path_of(setting)}
+        elif setting is not None and setting.value is not None and switch_of(setting) is not False:
+            given = {"path": store.with_suffix(".html") if switch_of(setting) else path_of(setting)}
         if setting is not None and given:
             for name, check in (("margin", checked_margin), ("bounds", score_range)):
                 self._check_by_metric(setting, name, given.get(name), check)
             with located(setting):
                 whole("differences", given.get("differences", 0), 0, MOST_DIFFERENCES)
                 _refuse_unwritable(checked_target(given["path"], store.resolve()))
-                if given["path"].resolve() == Path(self.root.source).expanduser().resolve():
-                    raise InputError("The report would replace this file. Name one such as report.html.")
+                if given["path"].suffix.lower() not in (".html", ".htm"):  # or it might replace this file, or the data
+                    raise InputError("A report's name must end in .html. Name a file such as report.html.")
+        given.setdefault("baseline", arms[0])  # the store's first may be one that the file no longer has
         if (stop := self.arguments.get("early_stop")) and stop.bounds and "bounds" not in given:
             stopping = next(each for each in self.scorers if each.scorer is stop.scorer)
             given["bounds"] = dict.fromkeys(stopping.metrics, stop.bounds)

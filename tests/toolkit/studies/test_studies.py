@@ -105,7 +105,7 @@ def test_values_are_read_as_the_argument_needs(study):
     text = """conversations: {path: chats.jsonl, limit: 2}
 conditions:
   - &first {name: 4.10, endpoint: {url: "${URL}", model: 007}, temperature: 1e-3, stream: no, max_tokens: 1e3}
-  - {<<: *first, name: no, stream: on, seed: , extra: {top_k: 4, stop: ["no"]}}
+  - {<<: *first, name: no, stream: on, seed: null, extra: {top_k: 4, stop: ["no"]}}
 token_budget: 1_000_000
 """
     given = checked_study(study(text)).arguments
@@ -143,6 +143,19 @@ token_budget: 1_000_000
         ("b: {endpoint: gpu", "b: {endpoint: gpu,\n    salt: sufix", "line 7: salt='sufix'"),
         ("b: {", "b: {prompting: raw, ", "line 4: .*a conversation needs a template"),
         ("b: {", "b: {chat_template_kwargs: {enable_thinking: no}, ", "line 6: no is ambiguous"),
+        ("b: {", "b: {extra: {stop: None}, ", "line 6: None is ambiguous here. Write null"),
+        ("b: {", "b: {extra: {min_tokens: 1_000}, ", "line 6: 1_000 is ambiguous here. Write 1000"),
+        ("b: {", "b: {extra: {top_k:4}, ", "line 6: 'top_k:4' has no value.*space after"),
+        ("b: {", "b: {extra: {top_p: 0,9}, ", "line 6: '9' has no value"),
+        ("b: {", "b: {stream, ", "line 6: 'stream' has no value"),
+        ("b: {", "b: {salt:suffix, ", "line 6: .*space after the colon"),
+        ("", "noise_floor:", "line 8: 'noise_floor' has no value"),
+        ("b: {", "b: {salt: prefix, nonce: 'job-${JOB}', ", r"line 6: \${JOB} would be sent as it stands"),
+        ("model: m", "model: m, api_key_env: '${KEY}'", "line 3: api_key_env= takes the name"),
+        ("", "store: $HOME/run.db", r"line 8: .*as \${NAME}"),
+        ("", "store: ${OUT:-results}/run.db", r"line 8: .*as \${NAME}"),
+        ("Contains", "textwrap:indent: {predicate: no}", "line 7: no is ambiguous"),
+        ("Contains", "Latency: {of: ttft}", "line 7: .*stream: true"),
         ('"${URL}"', "${URL}", "line 3: .*put quotes around"),
         ("scorers: ", "scorers:\xa0", "line .*Line 7 has a no-break space"),
         ("conversations", "```yaml\nconversations", "line 1: .*Markdown"),
@@ -160,7 +173,8 @@ token_budget: 1_000_000
         ("", "delays: -1", "line 8: delays="),
         ("", "store: chats.jsonl", "line 8: .*not a Diptych store"),
         ("", "report: study.db", "line 8: .*belongs to a store"),
-        ("", "report: study.yaml", "line 8: .*replace this file"),
+        ("", "report: study.yaml", r"line 8: .*end in \.html"),
+        ("", "report: chats.jsonl", r"line 8: .*end in \.html"),
         ("", "report: chats.jsonl/report.html", "line 8: Cannot write"),
         ("", "report: {path: r.html, by: topics}", "line 8: .*Did you mean 'topic'"),
         ("", "report: {path: r.html, margin: {contain: 1}}", "line 8: .*Did you mean 'contains'"),
@@ -207,6 +221,33 @@ def test_failures_give_status_3_and_running_again_mends_them(study, server):
     server.requests.clear()
     assert main(["run", study()]) == 0
     assert len(server.requests) == 2
+
+
+def test_an_edited_study_has_its_own_baseline_and_owes_nothing_for_what_it_dropped(study, server, capsys):
+    right = server.script
+    server.script = lambda request: Response(status=400) if "temperature" in request else right(request)
+    trial = BASE.replace("chats.jsonl", "{path: chats.jsonl, limit: 3}").replace("Contains", "Contains, TokenF1")
+    assert main(["run", study(trial.replace("a: {", "a: {temperature: 9, "))]) == 3
+    capsys.readouterr()
+    assert main(["run", study(BASE.replace("a: {", "mended: {"))]) == 0
+    assert 'candidate minus "mended"' in capsys.readouterr().out
+
+
+@pytest.mark.filterwarnings("ignore:The run is unfinished")
+def test_a_spent_budget_gives_status_3_and_says_to_raise_it(study, capsys):
+    assert main(["run", study(BASE + "token_budget: 10")]) == 3
+    assert "Missing results: 24. Raise token_budget" in capsys.readouterr().err
+
+
+def test_a_switch_is_one_in_any_case(study):
+    checked = checked_study(study(BASE + "report: No\nearly_stop: Off"))
+    assert "path" not in checked.report
+    assert checked.arguments["early_stop"] is None
+
+
+def test_an_accent_matches_however_it_was_typed(study):
+    checked = checked_study(study(BASE.replace("  b:", "  sal\xe9:") + "report: {path: r.html, baseline: sale\u0301}"))
+    assert checked.report["baseline"] == "sal\xe9"
 
 
 def test_sigterm_keeps_what_finished(study, server, tmp_path):
