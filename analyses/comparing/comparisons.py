@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 MARKS = {
     "†": ("missing_could_overturn", "Missing scores could overturn this verdict."),
     "‡": ("unplanned_look", "An unplanned look: a wrong verdict is likelier than stated."),
-    "§": ("unfinished", "The run is unfinished, so there is no verdict yet."),
+    "§": ("unfinished", "The run or its scoring is unfinished, so there is no verdict yet."),
 }
 NUMERIC = ("Items", "Missing", "Baseline", "Mean", "Difference", "p (Holm)", "p")
 

@@ -144,4 +144,4 @@ def _missing(results: Sequence[Comparison]) -> Iterable[str]:
     else:
         yield "Setting the missing scores to their extremes changed no verdict."
     if any(result.unfinished for result in results):
-        yield "The run was unfinished."
+        yield "The run or its scoring was unfinished."

@@ -66,7 +66,9 @@ class Estimate:
             f"({percent(self.confidence)} interval {self._span(self.low, self.high)}, {counted(self.items, 'item')})"
         )
         if self.unfinished:
-            return one_line(f"{NO_VERDICT if self.verdict else 'The run is unfinished'}. So far, {text}.")
+            return one_line(
+                f"{NO_VERDICT if self.verdict else 'The run or its scoring is unfinished'}. So far, {text}."
+            )
         if self.verdict:
             side = "above" if self.low > (self.threshold or 0) else "below"
             side = "which may be on either side of" if self.verdict == "inconclusive" else f"clearly {side}"

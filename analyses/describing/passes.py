@@ -59,5 +59,5 @@ def _steady_columns(rows: pd.DataFrame, group: np.ndarray) -> list[str]:
             return False
         return len(pd.unique(group * len(rows) + codes)) == group.max() + 1
 
-    replaced = ("sample", "rollout", "metric", "score", "status")
+    replaced = ("sample", "rollout", "metric", "score", "status", "bounds")
     return [column for column in rows.columns if column not in replaced and (column == "caveat" or steady(column))]

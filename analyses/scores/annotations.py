@@ -37,6 +37,8 @@ def select(
     metric = only_metric(arms, metric)
     rows = of_metric(arms, metric)
     unit = _single(names(rows, "unit"), "unit")
+    if bounds is None and (stated := _single(names(rows, "bounds"), "bounds")):
+        bounds = _read_bounds(stated)
     if bounds is not None:
         bounds = _enforce(rows, score_range(bounds))
     elif unit is None:
@@ -44,6 +46,20 @@ def select(
         score, _ = outcomes(rows if arms is frame else of_metric(frame, metric))
         bounds = None if ((score < 0) | (score > 1)).any() else (0.0, 1.0)
     return rows, Scale(metric, unit, bounds, _direction(rows, higher_is_better)), _design(arms, rows, looks)
+
+
+def written_bounds(bounds: Bounds) -> str:
+    """Return a range as the column `bounds` holds it. It is text, so that it survives any file format."""
+    return " to ".join(repr(float(end)).removesuffix(".0") for end in score_range(bounds))
+
+
+def _read_bounds(text: str) -> Bounds:
+    try:
+        return score_range([float(end) for end in text.split(" to ")])
+    except ValueError:
+        raise InputError(
+            f"The column 'bounds' holds {listing([text])}. Write a range as '1 to 5', or drop it."
+        ) from None
 
 
 def _single(values: Sequence[str], column: str) -> str | None:

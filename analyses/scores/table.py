@@ -14,9 +14,9 @@ Codes = NDArray[np.intp]
 Mask = NDArray[np.bool_]
 
 WITHIN_ITEM = ("case", "turn", "sample", "rollout")
-ANNOTATIONS = ("unit", "higher_is_better", "caveat", "planned_looks", "unplanned_looks")
+ANNOTATIONS = ("unit", "bounds", "higher_is_better", "caveat", "planned_looks", "unplanned_looks")
 COLUMNS = ("condition", "item", *WITHIN_ITEM, "metric", "score", "status", *ANNOTATIONS)
-UNFINISHED = ("pending", "cancelled")
+UNFINISHED = ("pending", "cancelled", "unscored")
 PASSED = ("pass", "passed")
 FAILED = ("fail", "failed", "failure")  # in other tools, a wrong answer as often as a failed request
 OK = ("ok", "success", "succeeded", "completed", "done", *PASSED)

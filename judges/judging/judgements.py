@@ -14,6 +14,7 @@ import pandas as pd
 from ... import analyses
 from ...analyses.arguments import error_rate
 from ...analyses.comparing.markup import Details, card_html, card_text, counted
+from ...analyses.scores.annotations import written_bounds
 from ...toolkit.arguments import whole
 from ...toolkit.errors import InputError
 from ...toolkit.runs.run import Run
@@ -231,12 +232,17 @@ class Judgements:
     def _scored(self) -> pd.DataFrame:
         rows, caveat = [], " ".join(self.warnings) or None
         for metric in self.rubric._metrics:
+            traits = (
+                metric.unit,
+                metric.bounds and written_bounds(metric.bounds),
+                self.rubric.higher_is_better,
+                caveat,
+            )
             for place, _, verdict in self._each():
                 score = verdict.score(metric)
                 status = "unscorable" if score is None and verdict.status == "ok" else verdict.status
-                traits = (metric.unit, self.rubric.higher_is_better, caveat)
                 rows.append((*place.values(), f"{self.name}.{metric.name}", score, status, *traits))
-        columns = [*PLACE, "metric", "score", "status", "unit", "higher_is_better", "caveat"]
+        columns = [*PLACE, "metric", "score", "status", "unit", "bounds", "higher_is_better", "caveat"]
         return pd.DataFrame(rows, columns=columns).astype({"score": float})
 
     def _wins(self) -> pd.DataFrame:

@@ -1,5 +1,6 @@
 """How a rubric's fields become scores."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -24,8 +25,18 @@ class Metric:
     @property
     def unit(self) -> str | None:
         """Without a unit, `compare` would take low scores on a wider scale for shares."""
+        low, high = self._ends()
+        return None if low >= 0 and high <= 1 else "points"
+
+    @property
+    def bounds(self) -> tuple[float, float] | None:
+        """The range, if the rubric gives one that does not lie within [0, 1]."""
+        low, high = self._ends()
+        return (low, high) if self.unit and 0 < high - low < math.inf else None
+
+    def _ends(self) -> tuple[float, float]:
         ends = self.field.bounds if self.points is None else [each for each in self.points.values() if each is not None]
-        return None if min(ends) >= 0 and max(ends) <= 1 else "points"
+        return float(min(ends)), float(max(ends))
 
     def of(self, value: Any) -> float | None:
         return float(value) if self.points is None else self.points[value]

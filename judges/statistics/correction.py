@@ -53,7 +53,7 @@ class Corrected:
         subject = " minus ".join(f'"{name}"' for name in reversed(self.conditions))
         opening = f"{self.verdict.capitalize()}: corrected" if self.verdict else "Corrected"
         if self.unfinished:
-            opening = f"{NO_VERDICT if self.verdict else 'The run is unfinished'}. So far, corrected"
+            opening = f"{NO_VERDICT if self.verdict else 'The run or its scoring is unfinished'}. So far, corrected"
         return one_line(
             f"{opening} for the judge's bias, {subject} is {self._number(self.value)} ({percent(self.confidence)} "
             f"interval {self._number(self.low)} to {self._number(self.high)}, {counted(self.items, 'item')}, "

@@ -97,7 +97,7 @@ def test_tables_mark_reservations(graded):
     assert "equivalent†‡ " in compare_many(scores, "a", margin=0.1).to_markdown()
     text = compare_many(scores.replace({"status": {"timeout": "pending"}}), "a", margin=0.1).to_markdown()
     assert "inconclusive‡§" in text
-    assert "§ The run is unfinished" in text
+    assert "§ The run or its scoring is unfinished" in text
 
 
 def test_methods_say_what_was_done(graded, flipped):

@@ -81,11 +81,11 @@ def test_unscorable_in_one_arm_only_is_pointed_out(flipped):
     assert "unscorable in another" in compare(fail(flipped(0, 0, 20), "b", [0], "unscorable"), "a", "b").warnings[0]
 
 
-@pytest.mark.parametrize("status", ["pending", "cancelled"])
+@pytest.mark.parametrize("status", ["pending", "cancelled", "unscored"])
 def test_unfinished_run(flipped, status):
     result = compare(fail(flipped(0, 0, 20), "b", range(8), status), "a", "b", failures="worst")
     assert (result.unfinished, result.missing, result.difference) == (True, 8, 0)
-    assert result.summary.startswith("The run is unfinished")
+    assert result.summary.startswith("The run or its scoring is unfinished")
 
 
 @pytest.mark.parametrize("flips", [(0, 60, 140), (0, 0, 200)])
@@ -217,3 +217,11 @@ def test_a_change_that_the_exact_test_would_miss_is_called_borderline(flips, war
         == ("borderline" in str(compare(scores, "a", "b")))
         == warned
     )
+
+
+def test_a_column_gives_the_range_unless_the_argument_does(flipped):
+    scores = flipped(2, 3, 30).assign(unit="points", bounds="-1 to 2.5")
+    assert compare(scores, "a", "b").bounds == (-1, 2.5)
+    assert compare(scores, "a", "b", bounds=(0, 4)).bounds == (0, 4)
+    with pytest.raises(InputError, match="'bounds' holds '5 to 1'"):
+        compare(scores.assign(bounds="5 to 1"), "a", "b")

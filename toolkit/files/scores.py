@@ -13,7 +13,7 @@ from .text import FilePath
 from .values import fold, shown
 
 _ORDER = ("condition", "item", "score", "turn", "sample", "metric", "status")
-_OPTIONAL = ("status", "case", "unit", "higher_is_better", "caveat", "planned_looks", "unplanned_looks")
+_OPTIONAL = ("status", "case", "unit", "bounds", "higher_is_better", "caveat", "planned_looks", "unplanned_looks")
 _TOTALS = frozenset(("total", "totals", "grandtotal", "sum", "mean", "average", "avg", "overall", "all"))
 _INDEX = "Unnamed: 0"  # What `to_csv` leaves of a DataFrame's index.
 
@@ -128,7 +128,7 @@ def _typed(columns: Columns, role: str, name: str) -> pd.Series:
         return columns.labels(name, required=True)
     if role == "status":
         return columns.labels(name).str.lower()
-    if role in ("case", "unit", "caveat"):
+    if role in ("case", "unit", "bounds", "caveat"):
         return columns.labels(name)
     if role == "higher_is_better":
         return columns.flags(name)

@@ -1,6 +1,5 @@
 """What a report asks of a store: the caller's choices, checked, with the store's own plan for the rest."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -61,8 +60,8 @@ def pose(
     repeats = {name: arm.repeat_of for name, arm in arms.items() if arm.repeat_of and arm.repeat_of in arms}
     candidates = [name for name in arms if name not in (baseline, repeats.get(baseline), *repeats)]
     ranges = {metric: score_range(each) for metric, each in _by_metric("bounds", bounds, stored, takers).items()}
-    scales, outdated = judged_metrics(path, chosen)
-    question = Question(baseline, candidates, repeats, labels(arms), chosen, scales | ranges, by, departures=outdated)
+    outdated = outdated_metrics(path, chosen)
+    question = Question(baseline, candidates, repeats, labels(arms), chosen, ranges, by, departures=outdated)
     given, late = _by_metric("margin", margin, stored, takers), dict[str, list[str]]()
     for metric in chosen:
         plans = [margin_plan(path, baseline, other, metric) for other in candidates or repeats]
@@ -76,25 +75,15 @@ def pose(
     return question
 
 
-def judge_scales(name: str, rubric: "judges.Rubric") -> dict[str, Bounds | None]:
-    """Return the metrics that a judge gives, each with its range if the rubric has one that is not within [0, 1]."""
-    scales: dict[str, Bounds | None] = {}
-    for metric in rubric._metrics:
-        ends = metric.field.bounds if metric.points is None else [n for n in metric.points.values() if n is not None]
-        known = metric.unit and 0 < max(ends) - min(ends) < math.inf
-        scales[f"{name}.{metric.name}"] = (float(min(ends)), float(max(ends))) if known else None
-    return scales
-
-
-def judged_metrics(path: Path, metrics: Sequence[str]) -> tuple[dict[str, Bounds], list[str]]:
-    """Return the ranges that the judges' rubrics give these metrics, and a sentence for each that is out of date.
+def outdated_metrics(path: Path, metrics: Sequence[str]) -> list[str]:
+    """Return a sentence for each of these metrics that a judge gave, and that is out of date.
 
     `judge.evaluate` replaces the rubric and votes stored under a name, but not the scores that were saved from them.
     """
     with opened(path) as connection:
         names = sorted(read_judgings(connection), key=len, reverse=True)
     owners = {metric: next((name for name in names if metric.startswith(f"{name}.")), "") for metric in metrics}
-    scales, outdated = {}, []
+    outdated = []
     for name in filter(None, dict.fromkeys(owners.values())):
         latest, saved = judges.Judgements(path, name), read_scores(path)[0].dropna(subset="score")
         both = saved.merge(latest._scored(), how="left", on=[*KEY, "metric"])
@@ -105,9 +94,7 @@ def judged_metrics(path: Path, metrics: Sequence[str]) -> tuple[dict[str, Bounds
                     f"Out of date: the judge {listing([name])} has run again since {listing([metric])} was saved, so "
                     "its stored rubric and votes are not those behind these scores. Call run.score(judge)."
                 )
-            elif ends := judge_scales(name, latest.rubric).get(metric):
-                scales[metric] = ends
-    return scales, outdated
+    return outdated
 
 
 def _planned(plans: Sequence[MarginPlan]) -> float | None:

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 # A metadata field of one of these names would be taken for the result itself.
 _RESERVED = {"condition", "item", "case", "turn", "sample", "rollout", "metric", "score", "status", "repeat_of"}
-_RESERVED |= {"unit", "higher_is_better", "caveat", "planned_looks", "unplanned_looks", "shared_seed"}
+_RESERVED |= {"unit", "bounds", "higher_is_better", "caveat", "planned_looks", "unplanned_looks", "shared_seed"}
 _SHARED_SEED = (
     "seed= gives every prompt the same random numbers, so the items are less independent than this interval assumes. "
     "Leave it unset."
@@ -188,7 +188,7 @@ class Run:
 
     def _table(self, snapshot: Snapshot, scored: pd.DataFrame, traits: dict[str, dict[str, Any]]) -> pd.DataFrame:
         table = with_metadata(score_table(snapshot.rows, scored, list(traits)), snapshot)
-        for trait in ("unit", "higher_is_better"):
+        for trait in ("unit", "bounds", "higher_is_better"):
             if values := {name: each[trait] for name, each in traits.items() if trait in each}:
                 table[trait] = table["metric"].map(values)
         table = table.assign(**self._looks(snapshot))

@@ -12,10 +12,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ...analyses.scores.annotations import written_bounds
 from ..errors import InputError
 from ..store.reader import KEY, replies_in
 
-TRAITS = ("unit", "higher_is_better", "load_sensitive", "caveat")
+TRAITS = ("unit", "bounds", "higher_is_better", "load_sensitive", "caveat")
 References = Callable[[str, int], Any]  # from a case and turn to what it is scored against, or None
 Prompts = Callable[[str, str, int, int], list[dict[str, Any]]]  # from condition, case, turn and sample to messages
 
@@ -38,7 +39,8 @@ def metric_names(scorers: Sequence[Any]) -> list[str]:
 
 def traits_of(scorer: Any) -> dict[str, Any]:
     """Return what a scorer says about its metric."""
-    return {name: getattr(scorer, name) for name in TRAITS if getattr(scorer, name, None) is not None}
+    traits = {name: getattr(scorer, name) for name in TRAITS if getattr(scorer, name, None) is not None}
+    return traits | ({"bounds": written_bounds(traits["bounds"])} if "bounds" in traits else {})
 
 
 def traits_in(scored: pd.DataFrame, taken: Collection[str]) -> dict[str, dict[str, Any]]:

@@ -18,6 +18,7 @@ class Scorer(Protocol):
 
     - `metric`: the name in the score table, in place of the function's or class's name.
     - `unit`: such as "s" or "tokens". A metric with a unit is never assumed to lie in [0, 1].
+    - `bounds`: the lowest and the highest possible score, if they are not 0 and 1.
     - `higher_is_better`: False for costs.
     """
 
@@ -35,7 +36,7 @@ class RunScorer(Protocol):
     """A scorer that takes a whole run at once, because it sends requests, runs programs or gives several metrics.
 
     It returns `condition, case, turn, sample, metric, score, status` for the run's successful replies, and may add the
-    columns `unit`, `higher_is_better` and `caveat`, each with one value for a metric.
+    columns `unit`, `bounds`, `higher_is_better` and `caveat`, each with one value for a metric.
     """
 
     def _score_run(self, run: "Run", /) -> "pd.DataFrame": ...

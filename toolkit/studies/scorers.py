@@ -13,7 +13,6 @@ from ..coding.scorer import UnitTests, limits_of
 from ..endpoints.endpoint import api_key
 from ..episodes.metrics import FINAL_SCORE
 from ..files.settings import Setting, suggestion
-from ..reporting.question import judge_scales
 from ..runs.played import _Measured
 from ..runs.scoring import metric_names, wants_reference
 from ..scorers.scorer import RunScorer
@@ -80,7 +79,7 @@ def _judged(setting: Setting, judge: judges.Judge) -> Scoring:
             api_key(endpoint)
     if judge.rubric._sides:
         raise setting.error("This rubric compares two replies, so it gives no score. Use judge.prefer in a notebook.")
-    if not (metrics := judge_scales(str(judge.name), judge.rubric)):
+    if not (metrics := {f"{judge.name}.{each.name}": each.bounds for each in judge.rubric._metrics}):
         raise setting.error("This rubric has no boolean, choice or number to score. Add one.")
     return Scoring(judge, str(judge.name), metrics, setting)
 

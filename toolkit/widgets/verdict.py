@@ -20,7 +20,7 @@ from ...analyses.figures.canvas import BLUE, FONT_SIZE, GREY, ORANGE
 from ...analyses.figures.effects import draw_key
 from ...analyses.scores.table import names
 from ..errors import InputError
-from ..reporting.question import judged_metrics
+from ..reporting.question import outdated_metrics
 from ..runs.margins import MarginPlan, margin_plan
 from ..runs.run import Run
 from ..viewing.pairs import Pairs
@@ -48,7 +48,7 @@ class VerdictPanel(Controls):
         self._run, self._scores, self._slices, self._start = run, scores, slices, start
         self._margins = {} if start.margin is None else {start.metric: start.margin}  # the user's, by metric
         self._shown: tuple[Selection, analyses.Comparison] | None = None
-        self._judged = cache(lambda metric: judged_metrics(run.path, [metric]) if run else ({}, []))
+        self._outdated = cache(lambda metric: outdated_metrics(run.path, [metric]) if run else [])
         self._several = len(names(scores, "condition")) > 2 or len(names(scores, "metric")) > 1
         self._settling = False
         self._notes: list[str] = []
@@ -126,13 +126,11 @@ class VerdictPanel(Controls):
             self._toggle_replies()
 
     def _settle(self, chosen: Selection) -> None:
-        """Give a selection its margin and its judge's range, and show its comparison."""
+        """Give a selection its margin, and show its comparison."""
         plan = margin_plan(self._run.path, chosen.baseline, chosen.candidate, chosen.metric) if self._run else None
         margin = self._margins.get(chosen.metric, plan and plan.default) or None
         self._quietly(self._margin, value=margin or 0)
-        scales, outdated = self._judged(chosen.metric)
-        bounds = chosen.options.get("bounds") or scales.get(chosen.metric or "")
-        chosen = replace(chosen, margin=margin, options={**chosen.options, "bounds": bounds})
+        chosen, outdated = replace(chosen, margin=margin), self._outdated(chosen.metric)
         result = chosen.compare(self._scores)
         doubts, notes = self._provenance(plan, chosen)
         if late := sum(kinds.get("unscored", 0) for kinds in result.failures.values()):

@@ -134,3 +134,13 @@ def test_one_seed_for_all_prompts_is_pointed_out_unless_decoding_is_greedy(chats
     assert set(run.frame().query("shared_seed")["condition"]) == {"one"}
     with pytest.raises(InputError, match="No turn has intent codes"):
         run.mlcommons_score()
+
+
+def test_a_scorers_range_reaches_the_comparison(chats, arms, store):
+    def stars(reply):
+        return 1
+
+    stars.bounds = (1, 5)
+    run = replay(chats(), arms, store=store)
+    run.score(stars)
+    assert analyses.compare(run.scores(), "a", "b").bounds == (1, 5)

@@ -173,17 +173,18 @@ def test_the_replies_follow_the_panels_direction_and_late_ones_are_marked(chats,
     server.script = lambda request: "no idea" if request["model"] == "b" else right(request)
     arms = [toolkit.Condition(name, server.endpoint(name)) for name in "ab"]
     toolkit.replay(chats(8, 1), arms, store=store, progress=False).score(toolkit.Contains(), toolkit.TokenF1())
-    toolkit.replay(chats(9, 1), arms, store=store, progress=False)
     panel = toolkit.verdict_panel(store, higher_is_better=False)
     assert panel.result.direction == "better"
-    assert panel.result.warnings[0].startswith("Not scored: 2 later results")
     assert "does not allow for the other arms and metrics" in repr(panel)
     for button in ("Show replies", "Reload"):
         control(panel, button).click()
         assert "(8 better)" in text(panel)
+    late = toolkit.verdict_panel(toolkit.replay(chats(9, 1), arms, store=store, progress=False)).result
+    assert late.verdict == "inconclusive"
+    assert late.warnings[0].startswith("Not scored: 2 later results")
 
 
-def test_a_judges_range_comes_from_its_rubric_unless_that_has_changed(launch, server):
+def test_a_judges_range_travels_with_its_scores_and_a_changed_rubric_is_marked(launch, server, tmp_path):
     def judge(most):
         schema = {"properties": {"stars": {"type": "integer", "minimum": 1, "maximum": most}}}
         server.script = lambda request: f'{{"stars": {most}}}'
@@ -194,7 +195,9 @@ def test_a_judges_range_comes_from_its_rubric_unless_that_has_changed(launch, se
     panel = toolkit.verdict_panel(run, metric="j.stars", margin=2)
     assert (panel.result.bounds, panel.result.verdict) == ((1, 5), "equivalent")
     assert_reproduced(panel)
+    toolkit.save_csv(run.scores(), path := tmp_path / "scores.csv")
+    assert toolkit.verdict_panel(toolkit.load_scores(path), metric="j.stars").result.bounds == (1, 5)
     judge(3).evaluate(run)
     result = toolkit.verdict_panel(run, metric="j.stars").result
-    assert result.bounds is None
+    assert result.bounds == (1, 5)
     assert result.warnings[0].startswith("Out of date")
