@@ -1,13 +1,7 @@
-"""Time `compare` on a million rows against a pandas group-by followed by scipy's bootstrap.
+"""`compare` on a million rows, against a pandas group-by followed by scipy's bootstrap."""
 
-    python benchmarks/compare_speed.py
-
-The exit status is 1 if `compare` is the slower.
-"""
-
-import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import pandas as pd
@@ -36,21 +30,14 @@ def ours(scores: pd.DataFrame) -> object:
     return analyses.compare(scores, "a", "b", margin=0.05, resamples=RESAMPLES).summary
 
 
-def seconds(work: Callable[[pd.DataFrame], object], scores: pd.DataFrame) -> float:
+def timed(work: Callable[[pd.DataFrame], object], scores: pd.DataFrame) -> float:
     start = time.process_time()
     work(scores)
     return time.process_time() - start
 
 
-def main() -> int:
-    slower = False
-    for name, graded in (("binary scores", False), ("continuous scores", True)):
+def seconds() -> Iterator[tuple[str, float, float]]:
+    """Yield each kind of score, with the best of three CPU times of `compare` and of its peer."""
+    for kind, graded in (("binary", False), ("continuous", True)):
         scores = table(graded)
-        mine, theirs = np.min([(seconds(ours, scores), seconds(by_hand, scores)) for _ in range(3)], axis=0)
-        print(f"{name}: compare {mine:.2f} s of CPU, group-by and scipy {theirs:.2f} s (best of 3)")
-        slower |= mine > theirs
-    return int(slower)
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+        yield kind, *np.min([(timed(ours, scores), timed(by_hand, scores)) for _ in range(3)], axis=0)
