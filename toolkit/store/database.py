@@ -3,6 +3,7 @@
 import logging
 import sqlite3
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, suppress
 from pathlib import Path
@@ -114,8 +115,7 @@ def _held(
     with closing(connection), lock(connection, path), _explained_sql(path):
         _migrate(connection, path)
         if _can_use_wal(path):
-            connection.execute("PRAGMA journal_mode = WAL")
-            connection.execute("PRAGMA synchronous = NORMAL")  # a commit still survives the death of the process
+            _start_wal(connection)
         try:
             yield connection
         finally:
@@ -123,6 +123,20 @@ def _held(
             with suppress(sqlite3.Error):
                 connection.execute("PRAGMA busy_timeout = 200")
                 connection.execute("PRAGMA journal_mode = DELETE")
+
+
+def _start_wal(connection: sqlite3.Connection) -> None:
+    """SQLite waits for another connection's write everywhere but here."""
+    deadline = time.monotonic() + BUSY_SECONDS
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode = WAL")
+            break
+        except sqlite3.OperationalError as error:
+            if _kind(error) != "SQLITE_BUSY" or time.monotonic() > deadline:
+                raise
+            time.sleep(0.01)
+    connection.execute("PRAGMA synchronous = NORMAL")  # a commit still survives the death of the process
 
 
 @contextmanager

@@ -169,3 +169,16 @@ def test_without_a_write_ahead_log_it_works_the_same(chats, arms, store, monkeyp
     monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 40, 0))
     assert not database._can_use_wal(store)
     assert list(replay(chats(), arms, store=store).score(ExactMatch())["score"]) == [1] * 12
+
+
+def test_a_judge_waits_for_a_short_write_of_another_connection(chats, arms, store, monkeypatch):
+    monkeypatch.setattr(database, "_can_use_wal", lambda path: True)
+    replay(chats(1), arms, store=store)
+    with closing(sqlite3.connect(store, isolation_level=None, check_same_thread=False)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        (ending := threading.Timer(0.3, other.commit)).start()
+        try:
+            with database.judged(store) as connection:
+                assert connection.execute("PRAGMA journal_mode").fetchone()[0] == "wal"
+        finally:
+            ending.join()
