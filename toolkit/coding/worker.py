@@ -68,9 +68,17 @@ def serve(sandboxed: bool) -> None:
 
 def _state() -> list[Any]:
     """Return all that one program could leave for the next."""
-    folders = [(os.listdir(name), (info := os.stat(name)).st_mode, info.st_ctime_ns) for name in _SCRATCH]
+    folders = list(map(_tree, _SCRATCH))
     scheduling = os.getpriority(os.PRIO_PROCESS, 0), os.sched_getaffinity(0), os.sched_getscheduler(0)
     return [_listed("/proc"), folders, scheduling, [_read(name) for name in _STATE]]
+
+
+def _tree(folder: str) -> list[Any]:
+    """Describe a folder and those within, which /tmp has if Python is installed there. Other mounts are read-only."""
+    info, entries = os.stat(folder), list(os.scandir(folder))
+    inner = [each.path for each in entries if each.is_dir(follow_symlinks=False) and each.stat().st_dev == info.st_dev]
+    deeper = [_tree(path) for path in inner] if folder.count("/") < 50 else []
+    return [[each.name for each in entries], info.st_mode, info.st_ctime_ns, deeper]
 
 
 def _run(job: Job, sandboxed: bool) -> dict[str, Any]:

@@ -118,7 +118,11 @@ def test_the_limits_cover_child_processes():
     ("leave", "look"),
     [
         ("import math; math.pi = 3", "import math; assert math.pi > 3"),
-        ("open('/tmp/left', 'w')", "import os; assert not os.listdir('/tmp')"),
+        ("open('/tmp/left', 'w')", "import os; assert 'left' not in os.listdir('/tmp')"),
+        (
+            "import glob; open(max(glob.glob('/tmp/*/'), default='/tmp/') + 'left', 'w')",
+            "import glob; assert not glob.glob('/tmp/left') + glob.glob('/tmp/*/left')",
+        ),
         ("open('/dev/shm/left', 'w')", "import os; assert not os.listdir('/dev/shm')"),
         ("import os; os.chmod('/tmp', 0)", "open('/tmp/mine', 'w')"),
         (sleeper("left"), "import os; assert sum(name.isdigit() for name in os.listdir('/proc')) == 2"),

@@ -131,11 +131,12 @@ def test_raw_is_really_raw_on_real_servers(store, need, kind):
     need("ollama", "llama-server")
     with toolkit.LocalModel(server=kind, context=512, parallel=2) as model:
         endpoint, short = model.endpoint(), {"temperature": 0, "max_tokens": 8}
+        bare = toolkit.Endpoint(endpoint.url, endpoint.model, concurrency=endpoint.concurrency)
         arms = [
             toolkit.Condition("chat", endpoint, **short),
             toolkit.Condition("raw", endpoint, prompting="raw", logprobs=2, **short),
             toolkit.Condition("streamed", endpoint, prompting="raw", stream=True, **short),
-            toolkit.Condition("no preset", toolkit.Endpoint(endpoint.url, endpoint.model), prompting="raw", **short),
+            toolkit.Condition("no preset", bare, prompting="raw", **short),
         ]
         run = toolkit.solve(DEMO[-1:], arms, store=store, probe=True)
     checks = run.checks().query("check == 'raw_prompt'")

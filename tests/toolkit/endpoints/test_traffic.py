@@ -137,7 +137,7 @@ def test_a_stopped_run_gives_no_silent_verdict(chats, arms, store):
     run = stopped(replay, chats(40, 2), arms, store=store, token_budget=5000)
     result = analyses.compare(run.score(ExactMatch()), "a", "b", margin=0.5)
     assert (result.unfinished, result.verdict) == (True, "inconclusive")
-    assert result.summary.startswith("The run is unfinished")
+    assert result.summary.startswith("The run or its scoring is unfinished")
     assert "token_budget=5000 stopped the run" in repr(result)
     run = replay(chats(40, 2), arms, store=store)
     assert analyses.compare(run.score(ExactMatch()), "a", "b").unplanned_look
