@@ -10,7 +10,8 @@ from .markup import Details, counted, decimal, one_line, p_text, percent
 if TYPE_CHECKING:
     from .comparison import Comparison
 
-NO_VERDICT = "The run or its scoring is unfinished, so there is no verdict yet"
+NOT_DONE = "The run or its scoring is unfinished"
+NO_VERDICT = f"{NOT_DONE}, so there is no verdict yet"
 UNPLANNED = "this look at the data was unplanned, so a wrong verdict is likelier than stated"
 
 

@@ -11,7 +11,7 @@ from ..arguments import Bounds, number
 from ..comparing.markup import Details, card_html, card_text, counted, decimal, one_line, p_text, percent
 from ..comparing.options import Options, Weight
 from ..comparing.paired import observed_reach, weigh
-from ..comparing.wording import NO_VERDICT, UNPLANNED, missing_clause
+from ..comparing.wording import NO_VERDICT, NOT_DONE, UNPLANNED, missing_clause
 from ..errors import InputError
 from ..inference.detection import inverted_test
 from ..inference.intervals import Interval, guarded_interval, weighted_mean, wilson_interval
@@ -66,9 +66,7 @@ class Estimate:
             f"({percent(self.confidence)} interval {self._span(self.low, self.high)}, {counted(self.items, 'item')})"
         )
         if self.unfinished:
-            return one_line(
-                f"{NO_VERDICT if self.verdict else 'The run or its scoring is unfinished'}. So far, {text}."
-            )
+            return one_line(f"{NO_VERDICT if self.verdict else NOT_DONE}. So far, {text}.")
         if self.verdict:
             side = "above" if self.low > (self.threshold or 0) else "below"
             side = "which may be on either side of" if self.verdict == "inconclusive" else f"clearly {side}"

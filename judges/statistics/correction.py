@@ -11,7 +11,7 @@ from ...analyses.arguments import Bounds, error_rate, listing
 from ...analyses.comparing.markup import Details, card_html, card_text, counted, decimal, one_line, percent
 from ...analyses.comparing.options import checked_margin
 from ...analyses.comparing.paired import observed_reach
-from ...analyses.comparing.wording import NO_VERDICT
+from ...analyses.comparing.wording import NO_VERDICT, NOT_DONE
 from ...analyses.errors import InputError
 from ...analyses.inference.detection import inverted_test
 from ...analyses.inference.finding import Finding, Verdict
@@ -53,7 +53,7 @@ class Corrected:
         subject = " minus ".join(f'"{name}"' for name in reversed(self.conditions))
         opening = f"{self.verdict.capitalize()}: corrected" if self.verdict else "Corrected"
         if self.unfinished:
-            opening = f"{NO_VERDICT if self.verdict else 'The run or its scoring is unfinished'}. So far, corrected"
+            opening = f"{NO_VERDICT if self.verdict else NOT_DONE}. So far, corrected"
         return one_line(
             f"{opening} for the judge's bias, {subject} is {self._number(self.value)} ({percent(self.confidence)} "
             f"interval {self._number(self.low)} to {self._number(self.high)}, {counted(self.items, 'item')}, "

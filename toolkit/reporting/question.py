@@ -83,10 +83,11 @@ def outdated_metrics(path: Path, metrics: Sequence[str]) -> list[str]:
     with opened(path) as connection:
         names = sorted(read_judgings(connection), key=len, reverse=True)
     owners = {metric: next((name for name in names if metric.startswith(f"{name}.")), "") for metric in metrics}
-    outdated = []
+    if not any(owners.values()):
+        return []
+    outdated, saved = [], read_scores(path)[0].dropna(subset="score")
     for name in filter(None, dict.fromkeys(owners.values())):
-        latest, saved = judges.Judgements(path, name), read_scores(path)[0].dropna(subset="score")
-        both = saved.merge(latest._scored(), how="left", on=[*KEY, "metric"])
+        both = saved.merge(judges.Judgements(path, name)._scored(), how="left", on=[*KEY, "metric"])
         changed = set(both.loc[both["score_x"] != both["score_y"], "metric"])
         for metric in (metric for metric in metrics if owners[metric] == name):
             if metric in changed:
