@@ -7,7 +7,7 @@ from typing import Any
 
 from diptych import toolkit
 from diptych.toolkit import clarification
-from diptych.toolkit.clarification.task import MAX_QUESTIONS, Task
+from diptych.toolkit.episodes.task import MAX_QUESTIONS, Task
 
 
 def empty(episode: Any) -> tuple[str, dict[str, Any]]:

@@ -7,8 +7,8 @@ from typing import Any
 import pandas as pd
 
 from diptych import toolkit
+from diptych.toolkit.chat.cases import conversation_of
 from diptych.toolkit.coding.prompts import problem_of
-from diptych.toolkit.conversations.stored import conversation_of
 from diptych.toolkit.store.reader import read_snapshot
 
 WORKLOADS: dict[str, tuple[Any, Any]] = {

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from diptych.toolkit import EndpointError
-from diptych.toolkit.local.process import find_program
+from diptych.toolkit.servers.process import find_program
 
 os.environ["MPLBACKEND"] = "Agg"
 ROOT = Path(__file__).parent.parent

@@ -13,18 +13,18 @@ from unittest import mock
 from diptych import analyses, judges, toolkit
 from diptych.analyses.comparing.comparison import Flips, Ratio
 from diptych.judges.rubrics.parsing import Parse
+from diptych.toolkit.chat.run import ReplayRun
 from diptych.toolkit.cli import main
 from diptych.toolkit.coding.audit import Audit
+from diptych.toolkit.coding.run import SolveRun
 from diptych.toolkit.conversations.conversation import Turn
 from diptych.toolkit.episodes.episode import Episode, Step
-from diptych.toolkit.live.forecast import Forecast
-from diptych.toolkit.live.starting import Live
-from diptych.toolkit.runs.played import PlayRun
-from diptych.toolkit.runs.replayed import ReplayRun
-from diptych.toolkit.runs.solved import SolveRun
-from diptych.toolkit.widgets.explorer import Explorer
-from diptych.toolkit.widgets.labeller import Labeller
-from diptych.toolkit.widgets.verdict import VerdictPanel
+from diptych.toolkit.episodes.run import PlayRun
+from diptych.toolkit.study.background import Live
+from diptych.toolkit.study.forecast import Forecast
+from diptych.toolkit.ui.explorer import Explorer
+from diptych.toolkit.ui.labeller import Labeller
+from diptych.toolkit.ui.verdict_panel import VerdictPanel
 
 PINNED = Path(__file__).with_name("public_names.txt")
 RETURNED = [  # not exported, but users hold them

@@ -1,38 +1,38 @@
 from . import clarification, testing
+from .chat.demo import demo_conversations
+from .chat.workload import replay
+from .client.condition import Condition
+from .client.endpoint import Endpoint
 from .coding.grading import Grade, grade
 from .coding.problems import Problem, demo_problems, load_problems
 from .coding.recorded import import_solutions
 from .coding.scorer import UnitTests
+from .coding.workload import solve
 from .conversations.conversation import Conversation, Reference
 from .conversations.dataset import Conversations
 from .conversations.load import load_conversations
-from .demo.data import demo_conversations
-from .endpoints.condition import Condition
-from .endpoints.endpoint import Endpoint
-from .endpoints.reply import Reply
+from .core.errors import EndpointError, InputError, StoreError
+from .core.reply import Reply
 from .engine.plan import EarlyStop
+from .engine.run import Run
 from .episodes.scenarios import Scenario, load_scenarios
-from .errors import EndpointError, InputError, StoreError
+from .episodes.workload import play
 from .files.scores import load_scores
 from .files.spreadsheets import save_csv
-from .importing.merging import merge_runs
-from .importing.replies import import_replies
-from .live.forecast import forecast
-from .live.starting import start
-from .local.model import LocalModel
-from .reporting.document import report
-from .runs.opening import open_run
-from .runs.run import Run
+from .importers.merging import merge_runs
+from .importers.replies import import_replies
 from .scorers.calls import ToolCallMatch
 from .scorers.commands import CommandOverlap
 from .scorers.intents import IntentMatch
 from .scorers.measures import CacheHitShare, Latency, OutputLength
 from .scorers.text import Contains, ExactMatch, TokenF1
-from .studies.running import run_study
-from .widgets.opening import explore, label, verdict_panel
-from .workloads.playing import play
-from .workloads.replaying import replay
-from .workloads.solving import solve
+from .servers.model import LocalModel
+from .study.background import start
+from .study.forecast import forecast
+from .study.running import run_study
+from .ui.report import report
+from .ui.widgets import explore, label, verdict_panel
+from .workloads import open_run
 
 __all__ = [
     "CacheHitShare",

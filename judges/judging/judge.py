@@ -1,42 +1,43 @@
 """A judge: a rubric, a model, and a way of asking."""
 
 import os
-import sqlite3
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, asdict, dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import pandas as pd
+from pydantic import Field
 
 from ...analyses.showing import Shown
-from ...toolkit.arguments import choice, whole
-from ...toolkit.cluster.address import cluster_address
+from ...toolkit.client.condition import Condition
+from ...toolkit.client.endpoint import Endpoint
+from ...toolkit.client.ray_address import cluster_address
 from ...toolkit.conversations.load import load_conversations
-from ...toolkit.endpoints.condition import Condition
-from ...toolkit.endpoints.endpoint import Endpoint
-from ...toolkit.errors import InputError
+from ...toolkit.core import Count, InputError, Name, validate
+from ...toolkit.engine.run import Run
+from ...toolkit.files.text import FilePath
 from ...toolkit.files.values import shown
-from ...toolkit.runs.opening import open_run
-from ...toolkit.runs.run import Run
-from ...toolkit.store.database import is_store, judged
-from ...toolkit.store.judging import begin_judging
-from ...toolkit.store.reader import read_snapshot
+from ...toolkit.store.database import is_store
+from ...toolkit.store.judging import JudgeWriter, judge_writer
 from ...toolkit.store.writer import store_path
+from ...toolkit.workloads import open_run
 from ..rubrics.rubric import Rubric
 from ..statistics.distributions import MAX_VOTE
 from ..statistics.pairwise import Preference, check_pairing, preference
 from .judgements import Judgements
 from .rollouts import Asking
 from .sending import Sender
-from .strategies import STRATEGIES, Strategy
+from .strategies import STRATEGY, Strategy
 from .transcripts import render
-from .units import Unit, pair_units, run_units, transcript_units
+from .units import Unit, pair_units, run_units, transcript_units, with_references
 
 MAX_CHARACTERS = 200_000
 LEAST_CHARACTERS = 1000
 CHARACTERS_PER_TOKEN = 2.5  # on the low side for English and code
+Votes = Annotated[int, Field(ge=1, le=MAX_VOTE)]
+Pair = tuple[str, str]
 
 
 @dataclass(frozen=True, repr=False)
@@ -66,50 +67,39 @@ class Judge(Shown):
     rubric: Rubric
     endpoint: Endpoint
     _: KW_ONLY
-    rollouts: int | None = None
-    strategy: str = "majority"
-    name: str | None = None
-    scope: str | None = None
+    rollouts: Votes | None = None
+    strategy: Literal["single", "majority", "reflection", "logprobs"] = "majority"
+    name: Name | None = None
+    scope: Literal["turn", "conversation"] | None = None
     stop_early: bool = False
-    subsets: int | None = None
-    subset_size: int | None = None
-    reflections: int | None = None
+    subsets: Votes | None = None
+    subset_size: Votes | None = None
+    reflections: Votes | None = None
     multi_turn: bool = False
-    max_turns: int = 10
-    max_steps: int = 5
-    attempts: int = 3
+    max_turns: Count = 10
+    max_steps: Count = 5
+    attempts: Count = 3
     structured: bool | None = None
     fallbacks: Sequence[Endpoint] = ()
-    max_characters: int | None = None
+    max_characters: Annotated[int, Field(ge=LEAST_CHARACTERS)] | None = None
     show_reasoning: bool = False
     temperature: float | None = 1.0
     max_tokens: int | None = None
     extra: Mapping[str, Any] | None = field(default=None, hash=False)
-    seed: int = 0
+    seed: Annotated[int, Field(ge=0)] = 0
     cluster: str | None = None
     progress: bool = True
 
     def __post_init__(self) -> None:
         if not isinstance(self.rubric, Rubric):
             raise InputError(f"A judge needs a Rubric(text) or load_rubric(name), not {shown(self.rubric)}.")
-        choice("strategy", self.strategy, STRATEGIES)
-        choice("scope", self.scope, (None, "turn", "conversation"))
         cluster_address(self.cluster)
         fallbacks = self.fallbacks if isinstance(self.fallbacks, list | tuple) else [self.fallbacks]
         if not all(isinstance(each, Endpoint) for each in (self.endpoint, *fallbacks)):
             raise InputError("A judge's endpoint and each of its fallbacks must be an Endpoint(url, model=...).")
-        settled = {"name": self.rubric._name if self.name is None else self.name, "fallbacks": tuple(fallbacks)}
-        if not isinstance(settled["name"], str) or not settled["name"].strip():
-            raise InputError(f"name= needs some text, not {shown(self.name)}.")
-        for name in ("rollouts", "subsets", "subset_size", "reflections"):
-            if (value := getattr(self, name)) is not None:
-                settled[name] = whole(name, value, 1, MAX_VOTE)
-        for name, least in (("max_turns", 1), ("max_steps", 1), ("attempts", 1), ("seed", 0)):
-            settled[name] = whole(name, getattr(self, name), least)
-        if self.max_characters is not None:
-            whole("max_characters", self.max_characters, LEAST_CHARACTERS)
-        for name, value in settled.items():
-            object.__setattr__(self, name, value)
+        object.__setattr__(self, "name", self.rubric._name if self.name is None else self.name)
+        object.__setattr__(self, "fallbacks", tuple(fallbacks))
+        validate(self)
         self._models()
         self._refuse_contradictions()
 
@@ -120,13 +110,9 @@ class Judge(Shown):
         """
         if isinstance(source, str | os.PathLike) and is_store(Path(source).expanduser()):
             source = open_run(source)
-        if isinstance(source, Run):
-            if store is not None:
-                raise InputError("A run's judgements go into its own store. Leave store= out.")
-            return self._judge(source.path, list(run_units(source, self._whole(source))), self._whole(source))
-        entire = self.scope != "turn"
-        units = list(transcript_units(load_conversations(source), entire))
-        return self._judge(store_path(store), units, entire)
+        if isinstance(source, Run) and store is not None:
+            raise InputError("A run's judgements go into its own store. Leave store= out.")
+        return self._judge(source, store=store)
 
     def prefer(self, run: Run, baseline: str, candidate: str, *, margin: float | None = None) -> Preference:
         """Show the judge two arms' replies in both orders, and return the candidate's win rate.
@@ -139,14 +125,12 @@ class Judge(Shown):
         if (decisive := self.rubric._sides) is None:
             raise InputError("This rubric has no choice of 'A' and 'B'. Try load_rubric('pairwise_preference').")
         check_pairing(baseline, candidate, margin)
-        units = list(run_units(run, self._whole(run), [baseline, candidate]))
-        pairs = list(pair_units(units, baseline, candidate))
-        judgements = self._judge(run.path, pairs, self._whole(run), (baseline, candidate))
+        judgements = self._judge(run, (baseline, candidate))
         run._note_look()
-        snapshot = read_snapshot(run.path)
-        checks = [text for (arm, _), text in run._caveats(snapshot, {"": {}}).items() if arm in (baseline, candidate)]
+        reader = run._read()
+        checks = [text for (arm, _), text in run._caveats(reader, {"": {}}).items() if arm in (baseline, candidate)]
         caveat = " ".join([*checks, *judgements.warnings])
-        table = judgements.labels(decisive).assign(**run._looks(snapshot), caveat=caveat)
+        table = judgements.labels(decisive).assign(**run._looks(reader.snapshot), caveat=caveat)
         return replace(preference(table, baseline, candidate, margin=margin), judgements=judgements)
 
     def __repr__(self) -> str:
@@ -164,37 +148,46 @@ class Judge(Shown):
         # A request's own failure is the run's to tell, since a later launch may mend it.
         return table.assign(status=table["status"].where(table["status"].str.match("ok|unscorable|judge_"), "unscored"))
 
-    def _judge(self, path: Path, units: list[Unit], entire: bool, pair: tuple[str, str] | None = None) -> Judgements:
-        with judged(path) as connection:
-            sender = self._sender(connection, units, entire, pair)
+    def _judge(self, source: Run | Any, pair: Pair | None = None, store: FilePath | None = None) -> Judgements:
+        units = self._units(source, pair)
+        path = source.path if isinstance(source, Run) else store_path(store)
+        with judge_writer(path) as writer:
+            sender = self._sender(writer, units, self._whole(source), pair)
             sender.finish(self._strategy(), self.progress, self.cluster)
-            return Judgements(path, sender._name)
+            return Judgements(path, sender.name)
 
-    def _sender(
-        self, connection: sqlite3.Connection, units: list[Unit], entire: bool, pair: tuple[str, str] | None = None
-    ) -> Sender:
-        """Record the judging in the store, and return what makes its calls."""
-        rubric, strategy = self.rubric, self._strategy()
+    def _units(self, source: Run | Any, pair: Pair | None) -> list[Unit]:
+        """Return what there is to judge, with the references that the rubric may see."""
         if pair is None and self.rubric._sides:
             raise InputError("A choice of 'A' and 'B' compares two replies. Call judge.prefer, or rename the choices.")
-        if rubric.reference == "hidden":
-            units = [replace(unit, reference=None) for unit in units]
-        elif rubric.reference == "required":
-            if not any(unit.reference for unit in units) and any(unit.status == "ok" for unit in units):
-                raise InputError("This rubric requires a reference, and no reply here has one. Choose another rubric.")
-            units = [replace(u, status="unscorable") if u.status == "ok" and not u.reference else u for u in units]
-        name = f"{self.name}: {pair[1]} against {pair[0]}" if pair else str(self.name)
-        cite = any(each.cited for each in rubric._fields.values())
-        rendered = partial(render, whole=entire, limit=self._limit(), reasoning=self.show_reasoning, cite=cite)
-        limits = (self.max_turns, self.max_steps) if self.multi_turn else None
-        asking = Asking(rubric, self.attempts, self.structured, limits, self.strategy == "logprobs")
-        record = {"rubric": rubric.to_dict(), "strategy": asdict(strategy), "pair": pair, "seed": self.seed}
-        record |= {"models": [each.to_dict() for each in self._models()], "units": [unit.record() for unit in units]}
-        begin_judging(connection, name, record)
-        return Sender(connection, name, units, rendered, asking, self._models(), self.seed)
+        if isinstance(source, Run):
+            units = list(run_units(source, self._whole(source), pair))
+        else:
+            units = list(transcript_units(load_conversations(source), self._whole(source)))
+        units = list(pair_units(units, *pair)) if pair else units
+        required = self.rubric.reference == "required"
+        if required and not any(unit.reference for unit in units) and any(unit.status == "ok" for unit in units):
+            raise InputError("This rubric requires a reference, and no reply here has one. Choose another rubric.")
+        return with_references(units, self.rubric.reference)
 
-    def _whole(self, run: Run) -> bool:
-        return self.scope == "conversation" or run.workload == "play"
+    def _sender(self, writer: JudgeWriter, units: list[Unit], whole: bool, pair: Pair | None) -> Sender:
+        """Record the judging in the store, and return what makes its calls."""
+        name = f"{self.name}: {pair[1]} against {pair[0]}" if pair else str(self.name)
+        cite = any(each.cited for each in self.rubric._fields.values())
+        view = {"whole": whole, "limit": self._limit(), "reasoning": self.show_reasoning, "cite": cite}
+        limits = (self.max_turns, self.max_steps) if self.multi_turn else None
+        asking = Asking(self.rubric, self.attempts, self.structured, limits, self.strategy == "logprobs")
+        sender = Sender(writer, name, units, partial(render, **view), asking, self._models(), self.seed)
+        record = {"rubric": self.rubric.to_dict(), "strategy": STRATEGY.encode(self._strategy()), "pair": pair}
+        record |= {"seed": self.seed, "models": [each.to_dict() for each in self._models()], "view": view}
+        sender.begin(record | {"attempts": self.attempts, "structured": self.structured, "limits": limits})
+        return sender
+
+    def _whole(self, source: Run | Any) -> bool:
+        """Return whether whole conversations are judged, and not their turns."""
+        if isinstance(source, Run):
+            return self.scope == "conversation" or source._has_moves
+        return self.scope != "turn"
 
     def _strategy(self) -> Strategy:
         rollouts = self.rollouts or (1 if self.strategy in ("single", "logprobs") else 5)

@@ -15,11 +15,9 @@ from ... import analyses
 from ...analyses.arguments import error_rate
 from ...analyses.comparing.markup import Details, card_html, card_text, counted
 from ...analyses.scores.annotations import written_bounds
-from ...toolkit.arguments import whole
-from ...toolkit.errors import InputError
-from ...toolkit.runs.run import Run
-from ...toolkit.store.database import opened
-from ...toolkit.store.judging import read_call, read_judgings, read_rollouts
+from ...toolkit.core import KEY, InputError, RowKey, check_int
+from ...toolkit.engine.run import Run
+from ...toolkit.store.judging import read_judge_calls, read_judge_records, read_judgings
 from ..rubrics.rubric import Rubric
 from ..rubrics.schemas import Field
 from ..statistics.distributions import MAX_VOTE
@@ -27,8 +25,8 @@ from ..statistics.labels import as_ratings
 from ..statistics.voting import TIE
 from .concerns import COPIES, are_copies, concerns
 from .outcomes import distribution_rows
-from .rollouts import Rollout
-from .strategies import Strategy, Verdict, answers_of, stages
+from .rollouts import Rollout, stored_rollouts
+from .strategies import STRATEGY, Verdict, answers_of, in_order, stages
 from .units import PLACE
 
 if TYPE_CHECKING:
@@ -46,16 +44,13 @@ class Judgements:
 
     def __init__(self, path: Path, name: str) -> None:
         self.path, self.name = path, name
-        with opened(path) as connection:
-            record, stored = read_judgings(connection)[name], read_rollouts(connection, name)
-        self.rubric, self._strategy = Rubric(**record["rubric"]), Strategy(**record["strategy"])
+        stored = read_judgings(path, name)[name]
+        record = stored.record
+        self.rubric, self._strategy = Rubric(**record["rubric"]), STRATEGY.decode(record["strategy"])
         self._units: list[Row] = record["units"]
         self._pair, self._model = record["pair"], record["models"][0]["endpoint"]["model"]
         self._columns = ["first", *PLACE[1:]] if self._pair else PLACE
-        self._rollouts: list[list[Rollout]] = [[] for _ in self._units]
-        for unit, values in stored:
-            self._rollouts[unit].append(Rollout(**values))
-        self._rollouts = [[each for stage in stages(unit) for each in stage] for unit in self._rollouts]
+        self._rollouts = [in_order(stored_rollouts(stored, unit)) for unit in range(len(self._units))]
         self._verdicts = [
             self._strategy.verdict(self.rubric, rollouts) if unit["status"] == "ok" else Verdict(unit["status"])
             for unit, rollouts in zip(self._units, self._rollouts, strict=True)
@@ -89,18 +84,14 @@ class Judgements:
 
     def calls(self) -> pd.DataFrame:
         """Return a row per request, retries and steps included, with the raw reply as in `run.frame()`."""
-        with opened(self.path) as connection:
-            return pd.DataFrame(
-                place | {"subset": rollout.subset, "rollout": rollout.rollout} | asdict(reply)
-                for unit, (place, rollouts, _) in zip(self._units, self._each(), strict=True)
-                for rollout in rollouts
-                for call in rollout.calls
-                if (
-                    reply := read_call(
-                        connection, (unit["condition"], unit["case"], unit["sample"], unit["turn"], call)
-                    )
-                )
-            )
+        calls = [
+            (place | {"subset": rollout.subset, "rollout": rollout.rollout}, (RowKey(*(unit[k] for k in KEY)), call))
+            for unit, (place, rollouts, _) in zip(self._units, self._each(), strict=True)
+            for rollout in rollouts
+            for call in rollout.calls
+        ]
+        replies = read_judge_calls(self.path, [call for _, call in calls])
+        return pd.DataFrame(row | asdict(reply) for (row, _), reply in zip(calls, replies, strict=True) if reply)
 
     def scores(self) -> pd.DataFrame:
         """Return the score table, with the items' metadata. For a run, `run.score(judge)` adds its checks and looks.
@@ -135,7 +126,7 @@ class Judgements:
         """
         self._refuse_stopped_votes()
         chosen, alpha, copies = self._field(field), error_rate(confidence), are_copies(self._rollouts)
-        size = self._strategy.subset_size if vote is None else whole("vote", vote, 1, MAX_VOTE)
+        size = self._strategy.subset_size if vote is None else check_int("vote", vote, 1, MAX_VOTE)
         return pd.DataFrame(
             place | row
             for place, rollouts, verdict in self._each()
@@ -179,15 +170,15 @@ class Judgements:
             doubts.append({why: weight for why, weight in weights.items() if weight > 0})
         table = table.assign(doubt=[sum(each.values()) for each in doubts], why=[", ".join(each) for each in doubts])
         table = table.assign(output=self.frame()["output"])[table["doubt"] > 0]
-        return table.nlargest(whole("count", count, 1), "doubt").reset_index(drop=True)
+        return table.nlargest(check_int("count", count, 1), "doubt").reset_index(drop=True)
 
     def to_label(self, items: int, *, seed: int = 0) -> pd.DataFrame:
         """Return the replies of so many random items, shuffled and without verdicts. More items extend the sample."""
         judged = [place for place, rollouts, _ in self._each() if rollouts]
         names = sorted({place["item"] for place in judged}, key=lambda item: random.Random(f"{seed}/{item}").random())
         table = pd.DataFrame(judged, columns=self._columns).drop(columns="first", errors="ignore").drop_duplicates()
-        table = table[table["item"].isin(names[: whole("items", items, 1)])]
-        return table.sample(frac=1, random_state=whole("seed", seed, 0, 2**32 - 1)).reset_index(drop=True)
+        table = table[table["item"].isin(names[: check_int("items", items, 1)])]
+        return table.sample(frac=1, random_state=check_int("seed", seed, 0, 2**32 - 1)).reset_index(drop=True)
 
     def plot(
         self, field: str | None = None, *, value: Any = None, vote: int | None = None, ax: "Axes | None" = None
@@ -271,6 +262,4 @@ class Judgements:
 def open_judgements(store: Run | str | os.PathLike[str]) -> dict[str, Judgements]:
     """Return a store's judgings by name. It needs no endpoint, and a judge may still be at work."""
     path = store.path if isinstance(store, Run) else Path(store).expanduser().resolve()
-    with opened(path) as connection:
-        names = list(read_judgings(connection))
-    return {name: Judgements(path, name) for name in names}
+    return {name: Judgements(path, name) for name in read_judge_records(path)}

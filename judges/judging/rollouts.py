@@ -5,8 +5,9 @@ from collections.abc import Generator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ...toolkit.conversations.conversation import Message
-from ...toolkit.endpoints.reply import Reply
+from ...toolkit.core import Message, Reply
+from ...toolkit.store.codecs import Codec
+from ...toolkit.store.judging import StoredJudging
 from ..rubrics.parsing import CUT_OFF, NoVerdict
 from ..rubrics.rubric import Rubric
 from .probabilities import read_probabilities
@@ -53,8 +54,18 @@ class Rollout:
     """The hash of each of its requests."""
 
 
+ROLLOUT = Codec(
+    Rollout,
+    "status problem output raw reasoning repairs citations probabilities structured shortened attempts subset rollout "
+    "model fallback prompt_tokens completion_tokens calls",
+)
 Request = dict[str, Any]  # the messages, with any tools or response format
 Dialogue = Generator[Request, Reply, Rollout]
+
+
+def stored_rollouts(judging: StoredJudging, unit: int) -> list[Rollout]:
+    """Return the rollouts on one of a stored judging's units."""
+    return [ROLLOUT.decode(json.loads(text)) for text in judging.rollouts.get(unit, ())]
 
 
 @dataclass(frozen=True)
@@ -70,8 +81,10 @@ class Asking:
     def dialogue(self, transcript: Transcript, answers: Sequence[Any] = ()) -> Dialogue:
         """Ask until there is a verdict or the attempts are used up. With `answers`, ask for a reflection on them."""
         parts = [self.rubric._prompt(transcript.text)]
-        parts += ["\n".join([REFLECT, *(json.dumps(each, ensure_ascii=False) for each in answers)])] * bool(answers)
-        parts += [STEPWISE] * bool(self.limits)
+        if answers:
+            parts.append("\n".join([REFLECT, *(json.dumps(each, ensure_ascii=False) for each in answers)]))
+        if self.limits:
+            parts.append(STEPWISE)
         messages = [{"role": "user", "content": "\n\n".join(parts).encode(errors="replace").decode()}]
         attempt = 1
         while True:
@@ -98,7 +111,7 @@ class Asking:
                 rollout = self._read(reply, transcript)
                 if rollout.status != "judge_unparsed" and not (rollout.status == "ok" and reply.tool_calls):
                     return rollout
-                messages = [*messages, *_exchange(reply)]
+                messages = [*messages, *_step_messages(reply)]
                 if not reply.tool_calls:
                     break
             messages = [*messages, {"role": "user", "content": f"{rollout.problem or ''} {GO_ON}".strip()}]
@@ -121,7 +134,7 @@ class Asking:
         return replace(rollout, citations=citations, probabilities=chances)
 
 
-def _exchange(reply: Reply) -> list[Message]:
+def _step_messages(reply: Reply) -> list[Message]:
     """Return the judge's message, and a result for each of its calls. Arguments go, since servers refuse bad ones."""
     calls = [call | {"function": call["function"] | {"arguments": "{}"}} for call in reply.tool_calls]
     results = [

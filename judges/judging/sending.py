@@ -3,28 +3,57 @@
 import asyncio
 import hashlib
 import json
-import sqlite3
 from collections.abc import Callable, Generator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
+from importlib.metadata import version
 from typing import Any
 from weakref import WeakValueDictionary
 
-from ...toolkit.endpoints.client import Client
-from ...toolkit.endpoints.condition import Condition, endpoint_of, fingerprint, request_settings, with_extra
-from ...toolkit.endpoints.reply import Reply
-from ...toolkit.engine.blocking import wait_for
-from ...toolkit.engine.pool import Task, run_tasks
+from ...toolkit.client.client import Client
+from ...toolkit.client.condition import Condition, dialect_of, endpoint_of, fingerprint
+from ...toolkit.client.pool import Task, run_tasks
+from ...toolkit.conversations.requests import build_request
+from ...toolkit.core import KEY, EndpointError, Reply, RowKey, wait_for
+from ...toolkit.engine.calls import send_unless_stored
 from ...toolkit.engine.progress import Progress
-from ...toolkit.errors import EndpointError
-from ...toolkit.store.judging import CallKey, read_call, save_call, save_rollouts
-from .rollouts import Asking, Request, Rollout
+from ...toolkit.store.judging import JudgeWriter, Record
+from .rollouts import ROLLOUT, Asking, Request, Rollout, stored_rollouts
 from .strategies import Slot, Strategy
 from .transcripts import Transcript
-from .units import Unit
+from .units import RECORDED, Unit
 
-Calls = Generator[tuple[CallKey, dict[str, Any]], Reply, Rollout]
+Calls = Generator[tuple["Call", dict[str, Any]], Reply, Rollout]
 _ANSWERED = ("ok", "judge_unparsed", "judge_cut_off", "judge_out_of_turns", "judge_no_probabilities")
+
+
+@dataclass(frozen=True)
+class Call:
+    """Where the reply to one of a judge's requests is kept: under the row that is judged, and the request's hash."""
+
+    writer: JudgeWriter
+    key: RowKey
+    digest: str
+    arms: Sequence[str]
+    needs_logprobs: bool
+    on_reply: Callable[[Reply], None] = lambda reply: None
+
+    def load(self) -> Reply | None:
+        """Arms with the same reply make the same request, and share its answer."""
+        own = self.writer.call(self.key, self.digest)
+        for arm in () if own and own.status == "ok" else [arm for arm in self.arms if arm != self.key.condition]:
+            if (twin := self.writer.call(self.key._replace(condition=arm), self.digest)) and twin.status == "ok":
+                self.writer.save_call(self.key, self.digest, twin)
+                return twin
+        return own
+
+    async def save(self, reply: Reply) -> None:
+        if self.needs_logprobs and reply.content and not any(each["top_logprobs"] for each in reply.logprobs or []):
+            failure = replace(reply, status="bad_response", error="No log-probabilities.")
+            self.writer.save_call(self.key, self.digest, failure)
+            raise EndpointError(f"{reply.url} returns no log-probabilities. Turn them on, or use strategy='majority'.")
+        self.writer.save_call(self.key, self.digest, reply)
+        self.on_reply(reply)
 
 
 class Sender:
@@ -32,7 +61,7 @@ class Sender:
 
     def __init__(
         self,
-        connection: sqlite3.Connection,
+        writer: JudgeWriter,
         name: str,
         units: Sequence[Unit],
         render: Callable[[Unit], Transcript],
@@ -40,7 +69,7 @@ class Sender:
         models: Sequence[Condition],
         seed: int,
     ) -> None:
-        self._connection, self._name, self._units = connection, name, units
+        self._writer, self.name, self._units = writer, name, units
         self._asking, self._models, self._seed = asking, models, seed
         self._identities = list(map(_identity, models))
         self._transcript = lru_cache(maxsize=256)(lambda unit: render(units[unit]))
@@ -48,6 +77,24 @@ class Sender:
         self._sent: set[tuple[int, int | None, int, int]] = set()
         self._arms = list(dict.fromkeys(unit.condition for unit in units))
         self._in_flight: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+
+    def begin(self, record: Record) -> None:
+        """Record the judging in place of the last of its name, keeping the valid rollouts that it would repeat.
+
+        Finding them again through the calls would mean writing out every prompt, at a cost that grows with the square
+        of a conversation's length. A run's replies never change, but a file's transcripts may.
+        """
+        settings = json.dumps([record, self._identities, version("diptych")], sort_keys=True)
+        digest, earlier = hashlib.sha256(settings.encode()).hexdigest(), self._writer.stored(self.name)
+        if earlier and earlier.record.get("digest") == digest and RECORDED not in self._arms:
+            places = {(*map(each.get, KEY), each["first"]): n for n, each in enumerate(earlier.record["units"])}
+            for done, unit in zip(self._done, self._units, strict=True):
+                rollouts = stored_rollouts(earlier, places.get((*unit.key, unit.first), -1))
+                if unit.status == "ok" and all(each.status == "ok" and not each.fallback for each in rollouts):
+                    done += rollouts
+        kept = [(unit, ROLLOUT.encode(each)) for unit, done in enumerate(self._done) for each in done]
+        self._writer.begin(self.name, {**record, "digest": digest, "units": [unit.record() for unit in self._units]})
+        self._writer.save_rollouts(self.name, kept)
 
     def finish(self, strategy: Strategy, shown: bool, cluster: str | None) -> None:
         """Send what the store lacks. A round is all that can be asked for before more answers are in."""
@@ -72,11 +119,11 @@ class Sender:
                 for slot in slots:
                     if isinstance(outcome := self._settle(unit, slot), Rollout):
                         self._done[unit].append(outcome)
-                        recalled.append((unit, vars(outcome)))
+                        recalled.append((unit, ROLLOUT.encode(outcome)))
                     else:
                         missing.append((unit, slot, outcome))
                         waiting = True
-        save_rollouts(self._connection, self._name, recalled)
+        self._writer.save_rollouts(self.name, recalled)
         return missing
 
     def _settle(self, unit: int, slot: Slot) -> Rollout | int:
@@ -98,49 +145,34 @@ class Sender:
     def _recall(self, unit: int, slot: Slot, model: int) -> Rollout | None:
         calls = self._calls(unit, slot, model)
         try:
-            key, _ = next(calls)
-            while reply := self._stored(key):
-                key, _ = calls.send(reply)
+            call, _ = next(calls)
+            while reply := call.load():
+                call, _ = calls.send(reply)
         except StopIteration as finished:
             return finished.value
         return None
 
-    def _stored(self, key: CallKey) -> Reply | None:
-        """Return what came of a request. Arms with the same reply make the same request, and share its answer."""
-        own = read_call(self._connection, key)
-        if not (own and own.status == "ok"):
-            for arm in self._arms:
-                if arm != key[0] and (twin := read_call(self._connection, (arm, *key[1:]))) and twin.status == "ok":
-                    save_call(self._connection, key, twin)
-                    return twin
-        return own
-
     async def _send(self, unit: int, slot: Slot, model: int, progress: Progress, client: Client) -> None:
-        calls, sent = self._calls(unit, slot, model), 0
+        calls, key, sent = self._calls(unit, slot, model), self._units[unit].key, 0
+
+        def count(reply: Reply) -> None:
+            nonlocal sent
+            progress.expect(key.condition, min(sent, 1))  # one request was counted for the rollout beforehand
+            progress.count(key.condition, reply)
+            sent += 1
+
         try:
-            key, body = next(calls)
+            call, body = next(calls)
             while True:
-                async with self._in_flight.setdefault(key[-1], asyncio.Lock()):
-                    reply = self._stored(key)
-                    if reply is None or reply.status != "ok":
-                        progress.expect(key[0], bool(sent))  # one request was counted for the rollout beforehand
-                        reply, sent = await self._ask(client, key, body), sent + 1
-                        progress.count(key[0], reply)
-                key, body = calls.send(reply)
+                async with self._in_flight.setdefault(call.digest, asyncio.Lock()):
+                    reply = await send_unless_stored(client, replace(call, on_reply=count), body, key.case)
+                call, body = calls.send(reply)
         except StopIteration:
-            progress.expect(self._units[unit].condition, -(not sent))
+            progress.expect(key.condition, 0 if sent else -1)
             self._sent.add((unit, *slot[:2], model))
         if isinstance(rollout := self._settle(unit, slot), Rollout):
             self._done[unit].append(rollout)
-            save_rollouts(self._connection, self._name, [(unit, vars(rollout))])
-
-    async def _ask(self, client: Client, key: CallKey, body: dict[str, Any]) -> Reply:
-        reply = await client.chat(body, key[1])
-        if self._asking.logprobs and reply.content and not any(each["top_logprobs"] for each in reply.logprobs or []):
-            save_call(self._connection, key, replace(reply, status="bad_response", error="No log-probabilities."))
-            raise EndpointError(f"{reply.url} returns no log-probabilities. Turn them on, or use strategy='majority'.")
-        save_call(self._connection, key, reply)
-        return reply
+            self._writer.save_rollouts(self.name, [(unit, ROLLOUT.encode(rollout))])
 
     def _calls(self, unit: int, slot: Slot, model: int) -> Calls:
         """Conduct a rollout's dialogue, giving each request a seed and a key of its own."""
@@ -150,10 +182,10 @@ class Sender:
         try:
             request = next(dialogue)
             while True:
-                name = f"{self._stem(unit)}/{slot.subset}/{slot.rollout}/{len(replies)}"
-                body = _body(condition, name, request)
+                rollout = f"{self._stem(unit)}/{slot.subset}/{slot.rollout}"
+                name, body = f"{rollout}/{len(replies)}", _body(condition, rollout, len(replies), request)
                 digest = hashlib.sha256(json.dumps([self._identities[model], name, body]).encode()).hexdigest()[:32]
-                replies[digest] = yield (each.condition, each.case, each.sample, each.turn, digest), body
+                replies[digest] = yield Call(self._writer, each.key, digest, self._arms, self._asking.logprobs), body
                 request = dialogue.send(replies[digest])
         except StopIteration as finished:
             answered = list(replies.values())
@@ -167,12 +199,9 @@ class Sender:
         return f"{self._seed}/{each.case}/{each.turn}/{each.sample}/{each.first == each.condition}"
 
 
-def _body(model: Condition, name: str, request: Request) -> dict[str, Any]:
-    body, endpoint = request_settings(model, name, 0) | request, endpoint_of(model)
-    if "response_format" in body and endpoint.preset == "ollama" and endpoint.facts.get("renders_reasoning"):
-        # Ollama holds the format back until the model has thought, and a local model's template makes it wait for ever.
-        body["reasoning_effort"] = "none"
-    return with_extra(model, body)
+def _body(model: Condition, rollout: str, number: int, request: Request) -> dict[str, Any]:
+    more = dialect_of(model).for_structured_output(endpoint_of(model).facts) if "response_format" in request else {}
+    return build_request(model, request["messages"], rollout, number, fields=request | more)
 
 
 def _identity(model: Condition) -> list[Any]:

@@ -6,13 +6,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from ...toolkit.store.codecs import Codec
 from ..rubrics.metrics import Metric
 from ..rubrics.rubric import Rubric
 from ..rubrics.schemas import Field
 from ..statistics.voting import TIE, leaders, votes_needed, winner
 from .rollouts import Rollout
-
-STRATEGIES = ("single", "majority", "reflection", "logprobs")
 
 
 class Slot(NamedTuple):
@@ -123,10 +122,18 @@ class Strategy:
         return len(firsts) + min(max(needs), remaining)
 
 
+STRATEGY = Codec(Strategy, "name rollouts stop_early subsets subset_size reflections")
+
+
 def stages(rollouts: Sequence[Rollout]) -> tuple[list[Rollout], list[Rollout]]:
     """Return the first answers and the reflections, each in their own order and never in the order of arrival."""
     ordered = sorted(rollouts, key=lambda rollout: (rollout.subset or 0, rollout.rollout))
     return [each for each in ordered if each.subset is None], [each for each in ordered if each.subset is not None]
+
+
+def in_order(rollouts: Sequence[Rollout]) -> list[Rollout]:
+    """Return the first answers and then the reflections."""
+    return [each for stage in stages(rollouts) for each in stage]
 
 
 def answers_of(rollouts: Sequence[Rollout], field: Field) -> list[Any]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ...toolkit.conversations.conversation import Message
+from ...toolkit.core import Message
 from .units import Unit
 
 LEAST_KEPT = 300  # characters of a message; rather than keep less of each, drop some

@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from functools import partial
+from typing import Any, Self
 
-from ...toolkit.conversations.conversation import Conversation, Message, Reference
-from ...toolkit.endpoints.reply import Reply
-from ...toolkit.errors import InputError
-from ...toolkit.runs.run import Run
-from ...toolkit.store.reader import read_snapshot, replies_in
+from ...toolkit.conversations.conversation import Conversation
+from ...toolkit.core import Exchange, InputError, Message, RowKey, message_of
+from ...toolkit.engine.run import Run
 
 PLACE = ["condition", "item", "case", "turn", "sample"]
 RECORDED = "recorded"  # the condition of transcripts that come from no run
@@ -32,6 +31,19 @@ class Unit:
     """In a pair, the arm that is shown first."""
     metadata: Mapping[str, Any] = field(default_factory=dict)
 
+    @classmethod
+    def of(cls, exchange: Exchange) -> Self:
+        """Return an exchange to judge, or with the status that says why there is nothing to judge."""
+        key, item, prompt, reply, metadata = exchange
+        unit = partial(cls, key.condition, item, key.case, key.turn, key.sample, metadata=metadata)
+        if reply.status != "ok":
+            return unit(status=reply.status)
+        return unit([*prompt.messages, message_of(reply)], prompt.reference and message_of(prompt.reference))
+
+    @property
+    def key(self) -> RowKey:
+        return RowKey(self.condition, self.case, self.sample, self.turn)
+
     def record(self) -> dict[str, Any]:
         """Return what the store keeps: the transcript itself is there already, or in the user's file."""
         return {name: getattr(self, name) for name in (*PLACE, "status", "first", "metadata")}
@@ -39,27 +51,20 @@ class Unit:
 
 def run_units(run: Run, whole: bool, conditions: Sequence[str] | None = None) -> Iterator[Unit]:
     """Yield a unit for each planned reply. A `whole` conversation is judged once, at its last turn."""
-    snapshot = read_snapshot(run.path)
-    if unknown := [name for name in conditions or () if name not in snapshot.arms]:
-        raise InputError(f"No condition {unknown[0]!r} in this run. Pass one of {list(snapshot.arms)}.")
-    prompts, references = run._prompts(snapshot), run._references(snapshot)
-    rows = snapshot.rows[snapshot.rows["condition"].isin(conditions or list(snapshot.arms))]
-    for place, reply in zip(rows[PLACE].itertuples(index=False, name=None), replies_in(rows), strict=True):
-        condition, _, case, turn, sample = place
-        unit = Unit(*place, status=reply.status, metadata=snapshot.cases[case].metadata)
-        if whole and turn < snapshot.cases[case].turns:
-            yield replace(unit, status="unscorable")
-        elif whole and not run._answers_itself(snapshot, condition, case):
+    reader = run._read()
+    arms, rows = list(reader.snapshot.arms), reader.snapshot.rows
+    if unknown := [name for name in conditions or () if name not in arms]:
+        raise InputError(f"No condition {unknown[0]!r} in this run. Pass one of {arms}.")
+    for unit in map(Unit.of, reader.exchanges(rows[rows["condition"].isin(conditions or arms)])):
+        if whole and unit.turn < reader.snapshot.cases[unit.case].turns:
+            yield replace(unit, messages=(), reference=None, status="unscorable")
+        elif whole and not reader.has_own_history(unit.key):
             raise InputError(
-                f"Under {condition!r} each turn of {case!r} follows the recorded replies, not the model's, so there is "
-                "no whole conversation to judge. Pass scope='turn', or replay with history='live'."
+                f"Under {unit.condition!r} each turn of {unit.case!r} follows the recorded replies, not the model's, "
+                "so there is no whole conversation to judge. Pass scope='turn', or replay with history='live'."
             )
-        elif reply.status != "ok":
-            yield unit
         else:
-            reference = references(case, turn)
-            messages = [*prompts(condition, case, turn, sample), message_of(reply)]
-            yield replace(unit, messages=messages, reference=reference and message_of(reference))
+            yield unit
 
 
 def pair_units(units: Sequence[Unit], baseline: str, candidate: str) -> Iterator[Unit]:
@@ -83,10 +88,10 @@ def transcript_units(conversations: Sequence[Conversation], whole: bool) -> Iter
             yield from (replace(unit, turn=number, messages=each.messages[:end]) for number, end in answered.items())
 
 
-def message_of(reply: Reply | Reference) -> Message:
-    return {
-        "role": "assistant",
-        "content": reply.content,
-        "tool_calls": reply.tool_calls,
-        "reasoning_content": reply.reasoning,
-    }
+def with_references(units: list[Unit], policy: str) -> list[Unit]:
+    """Apply a rubric's `reference`: hide them all, or set aside the replies that lack a required one."""
+    if policy == "hidden":
+        return [replace(unit, reference=None) for unit in units]
+    if policy == "required":
+        return [replace(u, status="unscorable") if u.status == "ok" and not u.reference else u for u in units]
+    return units

@@ -5,7 +5,7 @@ import os
 import re
 from pathlib import Path
 
-from ...toolkit.errors import InputError
+from ...toolkit.core import InputError
 from ...toolkit.files.settings import read_settings
 from ...toolkit.files.text import FilePath
 from ...toolkit.files.values import shown

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ...toolkit.errors import InputError
+from ...toolkit.core import InputError
 from ...toolkit.files.values import shown
 from .schemas import Field, spelled
 

@@ -9,8 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from ...analyses.comparing.markup import Details, card_html, card_text
-from ...toolkit.arguments import choice
-from ...toolkit.errors import InputError
+from ...toolkit.core import InputError, check_choice
 from ...toolkit.files.values import shown
 from .metrics import Metric, metrics_of
 from .parsing import Parse, parse
@@ -60,7 +59,7 @@ class Rubric:
         for name in ("text", "template", *["name"] * (self.name is not None)):
             if not isinstance(value := getattr(self, name), str) or not value.strip():
                 raise InputError(f"A rubric's {name} must be some text, not {shown(value)}.")
-        choice("reference", self.reference, ("optional", "required", "hidden"))
+        check_choice("reference", self.reference, ("optional", "required", "hidden"))
         if not isinstance(self.higher_is_better, bool):
             raise InputError(f"higher_is_better= needs True or False, not {shown(self.higher_is_better)}.")
         _check_template(self.template)

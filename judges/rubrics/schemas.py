@@ -11,7 +11,7 @@ from typing import Any
 from jsonschema import Draft202012Validator, SchemaError
 from referencing import Registry
 
-from ...toolkit.errors import InputError
+from ...toolkit.core import InputError
 from ...toolkit.files.values import MAX_DEPTH, shown
 
 MAX_CHARACTERS = 100_000

@@ -3,7 +3,7 @@
 import pytest
 
 from diptych import judges, toolkit
-from diptych.toolkit.local.process import find_program
+from diptych.toolkit.servers.process import find_program
 
 pytestmark = pytest.mark.model
 SCHEMA = {

@@ -55,4 +55,4 @@ def dead_url():
 
 @pytest.fixture(autouse=True)
 def short_back_off(monkeypatch):
-    monkeypatch.setattr("diptych.toolkit.endpoints.client.FIRST_WAIT", 0.002)
+    monkeypatch.setattr("diptych.toolkit.client.client.FIRST_WAIT", 0.002)

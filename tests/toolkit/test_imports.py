@@ -17,5 +17,5 @@ def test_help_imports_nothing_heavy():
 
 def test_no_name_of_the_toolkit_imports_plots_widgets_or_ray():
     modules = imported_by("from diptych.toolkit import *")
-    assert "diptych.toolkit.workloads.replaying" in modules
+    assert "diptych.toolkit.chat.workload" in modules
     assert not modules & HEAVY

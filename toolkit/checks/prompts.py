@@ -10,11 +10,12 @@ from typing import Any
 
 import pandas as pd
 
-from ..conversations.conversation import Conversation, Message
+from ..conversations.conversation import Conversation
 from ..conversations.requests import is_live, tools_for
 from ..conversations.salt import TEXT_SALTS
+from ..core import content_parts, some
 from ..store.reader import Arm, Snapshot
-from .finding import Finding, Result, some, worst
+from .finding import Finding, Result, worst
 
 SLACK = 0.75  # tokenisers that merge words exist, so a count is suspect only well below the bound
 FEW_WORDS = 12
@@ -63,7 +64,7 @@ def _sizes(conversation: Conversation) -> Iterator[tuple[Any, ...]]:
     tool_words: dict[int, int] = {}
     for position, turn in enumerate(conversation.turns, 1):
         for message in conversation.messages[read : turn.end]:
-            content = _content(message)
+            content = " ".join(content_parts(message))
             if message["role"] == "assistant" and "</think>" in content:  # templates drop an earlier turn's thinking
                 content, thought = _THOUGHT.sub("", content), True
             text += (words := _words(content))
@@ -80,11 +81,6 @@ def _sizes(conversation: Conversation) -> Iterator[tuple[Any, ...]]:
 def _words(text: str) -> int:
     """Count words. In a script with no spaces, no tokeniser averages much over two characters a token."""
     return max(len(text.split()), 0 if text.isascii() else len(_UNSPACED.findall(text)) // 2)
-
-
-def _content(message: Message) -> str:
-    content = message.get("content") or ""
-    return content if isinstance(content, str) else " ".join(part.get("text", "") for part in content)
 
 
 def _tool_words(schema: Any) -> int:

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 import pandas as pd
-from scipy.special import bdtr
 
 from ..store.reader import UNFINISHED, Arm, Snapshot
 from .finding import Finding, Result
@@ -17,7 +16,7 @@ def reply_checks(snapshot: Snapshot) -> Iterator[Finding]:
     """Yield the findings that apply to any workload. Arms are held against the first."""
     first = next(iter(snapshot.arms), "")
     for name, arm in snapshot.arms.items():
-        rows, replies = snapshot.rows[snapshot.rows["condition"] == name], snapshot.replies(name)
+        rows, replies = snapshot.planned(name), snapshot.replies(name)
         yield Finding("failures", name, *failures(snapshot, name))
         if name != first:
             yield Finding("cut_off", name, *_cut_off(replies, snapshot.replies(first), first))
@@ -26,7 +25,7 @@ def reply_checks(snapshot: Snapshot) -> Iterator[Finding]:
         if (cap := arm.settings.get("max_tokens")) is not None:
             yield Finding("output_cap", name, *_cap_holds(replies, cap))
         if "logprobs" in arm.settings and len(replies):
-            given = replies["logprobs"].notna().sum()
+            given = replies["logprobs_row"].notna().sum()
             detail = f"{given} of {len(replies)} replies carry the log-probabilities that were asked for."
             yield Finding("logprobs", name, "ok" if given else "warning", detail)
 
@@ -40,7 +39,7 @@ def texts(replies: pd.DataFrame) -> pd.Series:
 
 def failures(snapshot: Snapshot, name: str, noun: str = "requests") -> Result:
     """Say whether an arm's failures are many, or unlike the first arm's. `noun` is what its rows are."""
-    rows, baseline = (snapshot.rows[snapshot.rows["condition"] == arm] for arm in (name, next(iter(snapshot.arms))))
+    rows, baseline = (snapshot.planned(arm) for arm in (name, next(iter(snapshot.arms))))
     if unsent := rows["status"].isin(UNFINISHED).sum():
         return "warning", f"{unsent} of {len(rows)} {noun} were not sent. Run it again to finish."
     failed = rows[rows["status"] != "ok"]
@@ -72,7 +71,14 @@ def _lopsided(one: pd.DataFrame, other: pd.DataFrame) -> bool:
     """A two-sided sign test at 5%, by item, on how often each arm's rows have the `flag`."""
     gaps = one.groupby("item")["flag"].mean() - other.groupby("item")["flag"].mean()
     more, fewer = int((gaps > 0).sum()), int((gaps < 0).sum())
-    return more + fewer > 0 and 2 * bdtr(min(more, fewer), more + fewer, 0.5) < 0.05
+    return more + fewer > 0 and 2 * sign_test(min(more, fewer), more + fewer) < 0.05
+
+
+def sign_test(count: int, trials: int) -> float:
+    """Return the chance of at most `count` heads in so many tosses of a fair coin."""
+    from scipy.special import bdtr  # here, so that importing `replay` stays quick
+
+    return float(bdtr(count, trials, 0.5))
 
 
 def _temperature(arm: Arm) -> float | None:

@@ -6,27 +6,35 @@ Only a conversation's first request tells: later ones rightly reuse the conversa
 import json
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 
 import pandas as pd
 
 from ..conversations.conversation import Conversation
 from ..conversations.salt import TEXT_SALTS, has_system_prompt, salt_value
-from ..store.reader import Arm, Snapshot, cache_share
-from .finding import Finding, Result, some
+from ..core import some
+from ..store.reader import Arm, Snapshot
+from .finding import Finding, Result
 
 PREAMBLE = 48  # tokens that any two prompts may share: the template's opening and the start of a marker
 MARKER = 3  # the fewest tokens that a salt's digits and what follows them can take
-_SALTING = ("salt", "nonce", "cache_control")
 
 
 def salt_checks(snapshot: Snapshot, conversations: Mapping[str, Conversation]) -> Iterator[Finding]:
     """Yield findings on each salted arm."""
+    found: dict[str, pd.DataFrame] = {}
+
+    def openers(arm: Arm) -> pd.DataFrame:
+        """Arms that are salted alike on one server have the same ones."""
+        if (kind := repr(_salting(arm))) not in found:
+            found[kind] = _openers(snapshot, arm)
+        return found[kind]
+
     for name, arm in snapshot.arms.items():
         if (salt := arm.settings.get("salt")) is None:
             continue
-        yield Finding("salt", name, *_reuse(snapshot, arm, conversations))
-        own = [conversations[case] for case in snapshot.rows.loc[snapshot.rows["condition"] == name, "case"].unique()]
+        yield Finding("salt", name, *_reuse(snapshot, arm, conversations, openers))
+        own = [conversations[case] for case in snapshot.planned(name)["case"].unique()]
         if salt in TEXT_SALTS and (bare := [each.id for each in own if not has_system_prompt(each.messages)]):
             detail = (
                 f"A system message was added to hold the salt in {len(bare)} of {len(own)} conversations "
@@ -45,13 +53,15 @@ def _collisions(ids: list[str], nonce: str | None) -> Result:
     return "ok", f"All {len(ids)} conversations have a salt of their own."
 
 
-def _reuse(snapshot: Snapshot, arm: Arm, conversations: Mapping[str, Conversation]) -> Result:
+def _reuse(
+    snapshot: Snapshot, arm: Arm, conversations: Mapping[str, Conversation], openers_of: Callable[[Arm], pd.DataFrame]
+) -> Result:
     unsalted = [each for each in snapshot.arms.values() if each.endpoint and "salt" not in each.settings]
-    plain = min(unsalted, key=lambda each: not _same_server(each, arm), default=None)
-    openers = _openers(snapshot, arm)
+    plain = min(unsalted, key=lambda each: each.served != arm.served, default=None)
+    openers = openers_of(arm)
     if openers.empty:
         return _by_counters(snapshot, arm, plain)
-    before = openers.iloc[:0] if plain is None else _openers(snapshot, plain)
+    before = openers.iloc[:0] if plain is None else openers_of(plain)
     salt, cached = arm.settings["salt"], openers["cached_tokens"]
     seen = f"First turns reused {cached.mean():.0f} of {openers['prompt_tokens'].mean():.0f} prompt tokens on average"
     seen += f", against {before['cached_tokens'].mean():.0f} under {plain.name!r}." if plain and len(before) else "."
@@ -63,10 +73,8 @@ def _reuse(snapshot: Snapshot, arm: Arm, conversations: Mapping[str, Conversatio
             f"{seen} {leaks.sum()} of {len(openers)} reused more than salt={salt!r} allows. "
             f"{cause} the cache was warm from an earlier run with this salt, which nonce= avoids."
         )
-    on_server = snapshot.rows["condition"].isin(
-        [name for name, each in snapshot.arms.items() if _same_server(each, arm)]
-    )
-    if not (snapshot.rows.loc[on_server, "cached_tokens"] > 0).any():
+    on_server = (snapshot.planned(name) for name, each in snapshot.arms.items() if each.served == arm.served)
+    if not any((rows["cached_tokens"] > 0).any() for rows in on_server):
         if len(before) < 2:
             return "unknown", f"{seen} No request hit the cache, so it may be off. Add an unsalted arm."
         return "warning", f"{seen} No request to this server hit the cache, so the salt had no reuse to change."
@@ -87,16 +95,11 @@ def _reuse(snapshot: Snapshot, arm: Arm, conversations: Mapping[str, Conversatio
 
 def _openers(snapshot: Snapshot, arm: Arm) -> pd.DataFrame:
     """Return the first turns that were the first request with their salt, and so should find no cache of their own."""
-    alike = [
-        name
-        for name, each in snapshot.arms.items()
-        if _same_server(each, arm) and all(each.settings.get(key) == arm.settings.get(key) for key in _SALTING)
-    ]
-    rows = snapshot.rows[snapshot.rows["condition"].isin(alike) & (snapshot.rows["turn"] == 1)]
-    rows = rows.sort_values("started").drop_duplicates("case")
+    alike = [name for name, each in snapshot.arms.items() if _salting(each) == _salting(arm)]
+    sent = pd.concat(map(snapshot.planned, alike))
+    rows = sent[sent["turn"] == 1].sort_values("started").drop_duplicates("case")
     # A request that is sent again finds its own earlier attempt in the cache.
-    first_launch = snapshot.rows.loc[snapshot.rows["condition"].isin(alike), "launch"].min()
-    fresh = rows[(rows["attempts"] == 1) & (rows["launch"] == first_launch)]
+    fresh = rows[(rows["attempts"] == 1) & (rows["launch"] == sent["launch"].min())]
     rows = fresh if fresh["cached_tokens"].notna().sum() > 1 else rows[rows["attempts"] == 1]
     return rows.dropna(subset=["cached_tokens", "prompt_tokens"]).astype(
         {"cached_tokens": float, "prompt_tokens": float}
@@ -124,7 +127,7 @@ def _share_after_system(conversation: Conversation) -> float:
 
 def _by_counters(snapshot: Snapshot, arm: Arm, plain: Arm | None) -> Result:
     """Counters give one share for a whole arm. Tokens that follow from its own earlier turns are set against it."""
-    share = cache_share(snapshot, arm.name)
+    share = snapshot.cache_share(arm.name)
     if math.isnan(share):
         return "unknown", (
             "The server reported no cached tokens. Start vLLM with --enable-prompt-tokens-details or SGLang with "
@@ -133,7 +136,7 @@ def _by_counters(snapshot: Snapshot, arm: Arm, plain: Arm | None) -> Result:
     rows = snapshot.replies(arm.name).dropna(subset="prompt_tokens")
     if rows["cached_tokens"].notna().any():
         return "unknown", "No first turn, at its first attempt, reported its cached tokens."
-    other = math.nan if plain is None else cache_share(snapshot, plain.name)
+    other = math.nan if plain is None else snapshot.cache_share(plain.name)
     seen = f"By the server's counters, {share:.1%} of prompt tokens were cached"
     if plain is None or math.isnan(other) or rows.empty:
         return "unknown", f"{seen}. Add an unsalted arm to hold that against."
@@ -150,5 +153,5 @@ def _by_counters(snapshot: Snapshot, arm: Arm, plain: Arm | None) -> Result:
     return "ok", f"{seen} That is no more than conversations can reuse of their own earlier turns."
 
 
-def _same_server(one: Arm, other: Arm) -> bool:
-    return all(one.endpoint.get(key) == other.endpoint.get(key) for key in ("url", "model"))
+def _salting(arm: Arm) -> list[object]:
+    return [arm.served, *(arm.settings.get(name) for name in ("salt", "nonce", "cache_control"))]

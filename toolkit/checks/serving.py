@@ -1,15 +1,18 @@
 """Checks on what was served: is each model the one that its name says?"""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
+import numpy as np
 import pandas as pd
-from scipy.special import bdtr
 
+from ..core import KEY, some
 from ..store.reader import Arm, Snapshot
-from .finding import Finding, Result, some, worst
-from .replies import texts
+from .finding import Finding, Result, worst
+from .replies import sign_test, texts
 from .traffic import traffic_checks
 
 FEW_REPLIES = 4
@@ -19,22 +22,18 @@ SAME_LOGPROB = 0.02  # batching moves a log-probability by less than this, and o
 
 def serving_checks(snapshot: Snapshot) -> Iterator[Finding]:
     """Yield findings on each arm's weights, on arms that were meant to be different models, and on the traffic."""
-    arms = list(snapshot.arms.values())
-    for position, arm in enumerate(arms):
+    outputs, served = _Outputs(snapshot), dict[object, Arm]()
+    for arm in snapshot.arms.values():
         if "tensor_types" in (facts := arm.endpoint.get("facts", {})):
             yield Finding("weights", arm.name, *_weights(facts))
         if len(builds := snapshot.replies(arm.name)["system_fingerprint"].dropna().unique()) > 1:
             detail = f"The replies came from {len(builds)} builds or configurations of the server: {some(builds)}."
             yield Finding("server_changed", arm.name, "warning", detail)
-        others = {_served(other): other for other in reversed(arms[:position]) if _served(other) != _served(arm)}
-        results = [_distinct(snapshot, arm, other) for other in others.values() if other.endpoint and arm.endpoint]
-        if results and all(_served(other) != _served(arm) for other in arms[:position]):
-            yield Finding("same_model", arm.name, *worst(results))
+        if arm.endpoint and arm.served not in served:
+            if results := [_distinct(snapshot, outputs, arm, other) for other in reversed(served.values())]:
+                yield Finding("same_model", arm.name, *worst(results))
+            served[arm.served] = arm
     yield from traffic_checks(snapshot)
-
-
-def _served(arm: Arm) -> str:
-    return repr((arm.endpoint.get("url"), arm.endpoint.get("model")))
 
 
 def _weights(facts: dict[str, Any]) -> Result:
@@ -52,7 +51,7 @@ def _weights(facts: dict[str, Any]) -> Result:
     return "ok", detail
 
 
-def _distinct(snapshot: Snapshot, arm: Arm, other: Arm) -> Result:
+def _distinct(snapshot: Snapshot, outputs: "_Outputs", arm: Arm, other: Arm) -> Result:
     renamed = arm.endpoint["model"] != other.endpoint["model"]
     files = [each.settings.get("sha256") for each in (arm, other)]
     if all(files) and files[0] != files[1]:
@@ -61,7 +60,7 @@ def _distinct(snapshot: Snapshot, arm: Arm, other: Arm) -> Result:
         return "warning" if renamed else "ok", f"It serves the same weights file as {other.name!r}."
     if renamed and arm.model is not None and arm.model == other.model:
         return "warning", f"It asked for another model than {other.name!r}, but both answer as {arm.model!r}."
-    pairs = _differing(snapshot, arm.name, other.name)
+    pairs = outputs.differing(arm.name, other.name)
     if differing := pairs.sum():
         detail = f"{differing} of {len(pairs)} replies differ from those of {other.name!r}"
         repeats = [each for each in snapshot.arms.values() if each.repeat_of in (arm.name, other.name)]
@@ -69,8 +68,8 @@ def _distinct(snapshot: Snapshot, arm: Arm, other: Arm) -> Result:
             if pairs.mean() >= NEARLY_ALL:
                 return "ok", f"{detail}."
             return "unknown", f"{detail}, as a noisy server's might. Pass noise_floor=True."
-        noise = _differing(snapshot, repeats[0].name, repeats[0].repeat_of or "").sum()
-        beyond = bdtr(noise, noise + differing, 0.5) < 0.05
+        noise = outputs.differing(repeats[0].name, repeats[0].repeat_of or "").sum()
+        beyond = sign_test(noise, noise + differing) < 0.05
         return "ok" if beyond else "unknown", f"{detail}, against {noise} for the repeat {repeats[0].name!r}."
     detail = f"All {len(pairs)} replies are the same as those of {other.name!r}."
     if len(pairs) < FEW_REPLIES:
@@ -80,12 +79,34 @@ def _distinct(snapshot: Snapshot, arm: Arm, other: Arm) -> Result:
     return "warning", f"{detail} Both names may lead to one model: logprobs= would show a small difference."
 
 
-def _differing(snapshot: Snapshot, one: str, other: str) -> pd.Series:
-    """Return, for each request that both arms answered, whether the text or its log-probabilities differ."""
-    ours, theirs = (rows.assign(text=texts(rows)) for rows in map(snapshot.replies, (one, other)))
-    pairs = ours.merge(theirs, on=["case", "turn", "sample"])
-    gaps = [
-        max((abs(a["logprob"] - b["logprob"]) for a, b in zip(x or [], y or [], strict=False)), default=0)
-        for x, y in zip(pairs["logprobs_x"], pairs["logprobs_y"], strict=True)
-    ]
-    return (pairs["text_x"] != pairs["text_y"]) | (pd.Series(gaps, pairs.index, dtype=float) > SAME_LOGPROB)
+class _Outputs:
+    """What the arms wrote, as numbers, since every model is held against every other."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+        self._tokens: dict[int, np.ndarray] = {}
+
+    def differing(self, one: str, other: str) -> np.ndarray:
+        """Return, for each request that both arms answered, whether the text or its log-probabilities differ."""
+        rows, positions, written, scored = self._table
+        both = (positions[one] >= 0) & (positions[other] >= 0)
+        ours, theirs = positions[one][both], positions[other][both]
+        differ = written[ours] != written[theirs]
+        unsettled = np.flatnonzero(~differ & scored[ours] & scored[theirs])
+        unread = [each for each in (*ours[unsettled], *theirs[unsettled]) if each not in self._tokens]
+        for position, tokens in zip(unread, self._snapshot.logprobs(rows.take(unread)) if unread else (), strict=True):
+            self._tokens[position] = np.array([token["logprob"] for token in tokens or ()])
+        for at in unsettled:
+            first, second = self._tokens[ours[at]], self._tokens[theirs[at]]
+            differ[at] = (abs(first[: len(second)] - second[: len(first)]) > SAME_LOGPROB).any()
+        return differ
+
+    @cached_property
+    def _table(self) -> tuple[pd.DataFrame, dict[str, np.ndarray], np.ndarray, np.ndarray]:
+        """The successful rows; each arm's row for each request, or -1; each row's text; whether it has logprobs."""
+        rows = self._snapshot.rows[self._snapshot.rows["status"] == "ok"]
+        requests = rows.groupby(KEY[1:]).ngroup().to_numpy()
+        positions = defaultdict(lambda: np.full(requests.max(initial=-1) + 1, -1))
+        for name, own in rows.groupby("condition").indices.items():
+            positions[name][requests[own]] = own
+        return rows, positions, pd.factorize(texts(rows))[0], rows["logprobs_row"].notna().to_numpy()

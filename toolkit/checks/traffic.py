@@ -17,10 +17,10 @@ def traffic_checks(snapshot: Snapshot) -> Iterator[Finding]:
     stops = [launch for launch in snapshot.launches if launch["outcome"] == OUT_OF_BUDGET]
     stopped = {launch["launch"]: launch["token_budget"] for launch in stops}
     for name, arm in snapshot.arms.items():
-        if len(_urls(arm)) > 1 and len(replies := snapshot.replies(name)):
+        if len(set(arm.urls)) > 1 and len(replies := snapshot.replies(name)):
             yield Finding("replicas", name, *_replicas(snapshot, arm, replies))
         if stopped:
-            rows = snapshot.rows[snapshot.rows["condition"] == name]
+            rows = snapshot.planned(name)
             unsent = rows.loc[rows["status"].isin(UNFINISHED) & rows["launch"].isin(list(stopped)), "launch"]
             if len(unsent):
                 detail = (
@@ -30,15 +30,13 @@ def traffic_checks(snapshot: Snapshot) -> Iterator[Finding]:
                 yield Finding("budget", name, "warning", detail)
 
 
-def _urls(arm: Arm) -> set[str]:
-    return {url} if isinstance(url := arm.endpoint.get("url", ()), str) else set(url)
-
-
 def _replicas(snapshot: Snapshot, arm: Arm, replies: pd.DataFrame) -> Result:
-    moved, used = int(replies["moved"].sum()), len(_urls(arm) & set(replies["url"]))
-    detail = f"{used} of {len(_urls(arm))} replicas answered, and {moved} of {len(replies)} turns moved to a cold one."
+    moved, used = int(replies["moved"].sum()), len(set(arm.urls) & set(replies["url"]))
+    detail = (
+        f"{used} of {len(set(arm.urls))} replicas answered, and {moved} of {len(replies)} turns moved to a cold one."
+    )
     biased = moved >= MANY_MOVES * len(replies)
-    first = next(other for other in snapshot.arms.values() if _urls(other) == _urls(arm))
+    first = next(other for other in snapshot.arms.values() if set(other.urls) == set(arm.urls))
     if first is not arm:
         key = ["case", "turn", "sample"]
         pairs = replies[[*key, "url"]].merge(snapshot.replies(first.name)[[*key, "url"]], on=key)

@@ -3,8 +3,8 @@
 The task is modelled on clarify-rl. Its requests, rules and code are our own, so scores are not comparable.
 """
 
-from .policy import baseline
+from ..episodes.task import scenarios
+from ..episodes.task_baseline import baseline
 from .server import Server, serve
-from .task import scenarios
 
 __all__ = ["Server", "baseline", "scenarios", "serve"]

@@ -8,9 +8,8 @@ from aiohttp import WSMsgType, web
 from anyio.from_thread import start_blocking_portal
 
 from ...analyses.showing import Shown
-from ..arguments import whole
-from ..errors import EndpointError
-from .protocol import TOOLS, Game, error
+from ..core import EndpointError, check_int
+from ..episodes.task_environment import TOOLS, Game, error
 
 _FULL = "The server is at capacity."
 
@@ -114,4 +113,4 @@ class Server(Shown):
 
 def serve(*, port: int = 0, connections: int = 64) -> Server:
     """Serve the task on 127.0.0.1 from a background thread. Port 0 takes a free one."""
-    return Server(whole("port", port, least=0, most=65535), whole("connections", connections, least=1))
+    return Server(check_int("port", port, least=0, most=65535), check_int("connections", connections, least=1))

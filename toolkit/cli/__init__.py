@@ -34,7 +34,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a batch job's log may not take every character
         sys.stdout.reconfigure(errors="backslashreplace")
 
-    from ..errors import EndpointError, InputError, StoreError
+    from ..core.errors import EndpointError, InputError, StoreError
 
     try:
         with _ending_in_order():

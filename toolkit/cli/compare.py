@@ -84,13 +84,13 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _scores(options: argparse.Namespace) -> "pd.DataFrame":
-    from ..errors import InputError
+    from ..core.errors import InputError
     from ..files.scores import load_scores
     from ..store.database import is_store
 
     columns = {role: getattr(options, f"{role}_column") for role in COLUMNS}
     if is_store(options.file):
-        from ..runs.opening import open_run
+        from ..workloads import open_run
 
         if named := [role for role in COLUMNS if columns[role]]:
             raise InputError(f"{options.file} is a store, whose columns are fixed. Leave out --{named[0]}-column.")
@@ -103,7 +103,7 @@ def _scores(options: argparse.Namespace) -> "pd.DataFrame":
 
 def _objection(result: "Comparison", gate: str) -> str | None:
     """Return why a result does not pass a gate. Whatever the missing scores are, it must still pass."""
-    from ..errors import InputError
+    from ..core.errors import InputError
 
     if gate != "better":
         if result.bounds is None or result.margin is None:
@@ -126,4 +126,4 @@ def _objection(result: "Comparison", gate: str) -> str | None:
 
 def _with_flags(message: str, flags: dict[str, str] = FLAGS) -> str:
     """Name this command's flags where a message names the Python arguments."""
-    return ARGUMENT.sub(lambda found: flags[found[1]] + " " * bool(found[2]) if found[1] else found[0], message)
+    return ARGUMENT.sub(lambda found: flags[found[1]] + (" " if found[2] else "") if found[1] else found[0], message)

@@ -27,13 +27,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     from ... import analyses, toolkit
-    from ..arguments import whole
+    from ..core.arguments import check_int
 
     if options.url and not options.model:
         raise toolkit.InputError("--url needs --model: the name that your server knows the model by.")
     conversations = toolkit.demo_conversations()
     if options.conversations is not None:
-        conversations = conversations[: whole("--conversations", options.conversations, least=2)]
+        conversations = conversations[: check_int("--conversations", options.conversations, least=2)]
     default_cap = OWN_SERVER_MAX_TOKENS if options.url else MAX_TOKENS
     cap = default_cap if options.max_tokens is None else options.max_tokens
     # Other options get a store of their own, since a store refuses changed settings.

@@ -24,9 +24,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from ..errors import InputError
-    from ..reporting.document import report
-    from ..runs.opening import open_run
+    from ..core.errors import InputError
+    from ..ui.report import report
+    from ..workloads import open_run
 
     opened = open_run(options.store)
     chosen = {name: getattr(options, name) for name in ("baseline", "margin", "by", "differences", "title")}

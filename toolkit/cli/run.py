@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     import pandas as pd
 
-    from ..runs.run import Run
-    from ..studies.study import Study
+    from ..engine.run import Run
+    from ..study.study import Study
 
 INCOMPLETE = 3
 
@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     from ..store.traffic import OUT_OF_BUDGET
-    from ..studies.running import carry_out, checked_study
+    from ..study.running import carry_out, checked_study
 
     study = checked_study(options.study)
     if options.check:
@@ -46,7 +46,7 @@ def run(options: argparse.Namespace) -> int:
 def _forecast(study: "Study") -> None:
     from ... import judges
     from ...analyses.arguments import listing
-    from ..live.forecast import forecast
+    from ..study.forecast import forecast
 
     # What a store holds of the embedded model is told by its weights, which only serving it would show.
     embedded = bool(study.endpoints.models)
@@ -61,15 +61,15 @@ def _forecast(study: "Study") -> None:
 
 def _summarise(study: "Study", finished: "Run") -> int:
     """Print the verdicts and the claims' outcomes, and return how many results another run could fill in."""
-    from ..reporting.analysis import analyse
-    from ..reporting.question import pose
     from ..store.reader import read_contents
-    from ..store.results import read_scores
+    from ..store.results import read_traits
+    from ..ui.report_analysis import analyse
+    from ..ui.report_question import pose
 
     if not study.scorers:
         return _missing(finished, finished.frame())
     chosen = {name: study.report.get(name) for name in ("baseline", "margin", "metrics", "bounds")}
-    question = pose(finished.path, read_contents(finished.path), read_scores(finished.path)[1], by=None, **chosen)
+    question = pose(finished.path, read_contents(finished.path), read_traits(finished.path), by=None, **chosen)
     scores = finished.scores()
     found = analyse(scores, question)
     floors = [f"Noise floor:\n{floor}" for floor in found.floors]
@@ -82,11 +82,9 @@ def _summarise(study: "Study", finished: "Run") -> int:
 
 def _missing(finished: "Run", rows: "pd.DataFrame") -> int:
     """Count what the last launch planned and lacks. The store may also hold what the file no longer asks for."""
-    from ..store.database import opened
+    from ..store.reader import read_last_plan
 
-    with opened(finished.path) as connection:
-        query = "SELECT condition, case_id, sample FROM jobs WHERE launch = (SELECT max(id) FROM launches)"
-        planned = set(map(tuple, connection.execute(query)))
+    planned = read_last_plan(finished.path)
     key = ["condition", "case" if "case" in rows else "item", "sample", "turn"]
     lacking = rows.loc[~rows["status"].isin(["ok", "unscorable"]), key].drop_duplicates()
     return sum(each[:3] in planned for each in lacking.itertuples(index=False, name=None))

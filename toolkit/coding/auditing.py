@@ -9,10 +9,9 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from ...analyses.comparing.markup import counted
-from ..arguments import whole
-from ..checks.finding import Finding, Result, some
-from ..errors import InputError
-from ..store.artifacts import RowKey, read_artifacts
+from ..checks.finding import Finding, Result
+from ..core import InputError, RowKey, check_int, some
+from ..store.artifacts import read_artifacts
 from ..store.reader import Snapshot, read_snapshot
 from .audit import Audit
 from .controls import broken_result, controls, reference_result
@@ -52,7 +51,7 @@ class _Suspect(NamedTuple):
 
 def audit(path: Path, tests: UnitTests, published: Any, reruns: int) -> Audit:
     """Audit the harness that `tests` describes, on the replies in a store."""
-    snapshot, reruns = read_snapshot(path), whole("reruns", reruns, least=0)
+    snapshot, reruns = read_snapshot(path), check_int("reruns", reruns, least=0)
     expected = published_scores(published, snapshot)
     auditor = _Auditor(path, snapshot, tests, reruns)
     findings, gaps = list(auditor.control_findings()), []
@@ -80,10 +79,10 @@ class _Auditor:
         self.tests, self.reruns, self.arms = tests, reruns, list(snapshot.arms)
         self.problems = {name: problem_of(case) for name, case in snapshot.cases.items()}
         self.verdicts = read_artifacts(path, "verdict")
-        self.grades = grades_of(path, snapshot, tests)
+        self.grades = grades_of(snapshot, tests)
         if not self.grades:
             raise InputError(f"{path} holds no successful reply to audit. See run.frame() for what failed.")
-        self.under = {name: grades_of(path, snapshot, replace(tests, extraction=name)) for name in STRATEGIES}
+        self.under = {name: grades_of(snapshot, replace(tests, extraction=name)) for name in STRATEGIES}
         self.rates = pd.DataFrame({name: _pass_rates(grades) for name, grades in self.under.items()})
         self.planned = Counter(snapshot.rows["condition"])
         # One strategy for a whole arm: the best for each reply would be several tries at the problem.

@@ -8,8 +8,7 @@ import urllib.request
 from pathlib import Path
 from typing import NamedTuple
 
-from ..cache import cache_folder
-from ..errors import InputError
+from ..core import InputError, cache_folder
 
 MAX_DOWNLOAD = 2**23
 DOWNLOAD_SECONDS = 30

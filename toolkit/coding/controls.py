@@ -44,8 +44,11 @@ def reference_result(known: Sequence[Control], strategy: str) -> Result:
     ]
     if wrong:
         count = len({item for item, _ in wrong})
-        return "warning", f"{count} of {solved} references fail under {strategy!r} in some dress: {causes(wrong)}."
-    detail = f"All {solved} pass under {strategy!r}, bare and dressed as chat replies."
+        return "warning", (
+            f"{count} of {solved} reference solutions fail under {strategy!r}, bare or wrapped in a chat reply: "
+            f"{causes(wrong)}."
+        )
+    detail = f"All {solved} pass under {strategy!r}, bare and wrapped in chat replies."
     if solved < problems:
         return "unknown", f"{problems - solved} of {problems} problems have none. {detail * bool(solved)}".strip()
     return "ok", detail

@@ -8,7 +8,7 @@ import pandas as pd
 
 from ... import analyses
 from ..checks.finding import Result
-from ..errors import InputError
+from ..core import InputError
 from ..store.reader import Arm, Snapshot
 
 _PROMPTING = ("prompting", "imported", "stream", "logprobs")

@@ -10,15 +10,13 @@ from typing import NamedTuple
 
 from ...analyses.comparing.markup import one_line
 from ...analyses.showing import Shown
-from ..arguments import choice
-from ..cluster.grading import run_programs_on
-from ..endpoints.reply import Reply
-from ..errors import InputError
+from ..core import InputError, Reply, check_choice
 from ..files.values import shown
 from .extraction import STRATEGIES, extract
 from .problems import Problem
 from .program import program_for
 from .prompts import MODES, prompt_text
+from .ray_grading import run_programs_on
 from .sandbox import MEMORY_MB, SECONDS, Execution, Limits, run_programs
 
 _ENDINGS = {
@@ -133,8 +131,8 @@ def grade(
         reply, finish_reason = reply.content, finish_reason or reply.finish_reason
     if not isinstance(reply, str):
         raise InputError(f"grade() needs the reply's text, not {shown(reply)}.")
-    choice("mode", mode, MODES)
-    choice("extraction", extraction, STRATEGIES)
+    check_choice("mode", mode, MODES)
+    check_choice("extraction", extraction, STRATEGIES)
     limits = Limits(seconds=seconds, memory_mb=memory_mb, sandbox=sandbox)
     return grade_all([submit(problem, reply, mode, extraction, finish_reason)], limits)[0]
 

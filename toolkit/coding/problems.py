@@ -11,9 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from ...analyses.showing import Shown
-from ..arguments import choice
-from ..conversations.fields import Fields
-from ..errors import InputError
+from ..core import InputError, check_choice
+from ..files.fields import Fields
 from ..files.records import unwrapped
 from ..files.sources import source_values
 from ..files.values import Place, shown
@@ -72,7 +71,7 @@ def load_problems(path: Any, *, split: str | None = None) -> list[Problem]:
     splits = {name: _split(problem) for name, problem in problems.items()}
     if not any(splits.values()):
         raise InputError(f"These problems have no splits. Drop split=, which is for MBPP's {list(MBPP_SPLITS)}.")
-    choice("split", split, list(dict.fromkeys(filter(None, splits.values()))))
+    check_choice("split", split, list(dict.fromkeys(filter(None, splits.values()))))
     return [problem for name, problem in problems.items() if splits[name] == split]
 
 

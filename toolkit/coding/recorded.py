@@ -1,24 +1,20 @@
 """Replies that were recorded elsewhere, and the sample format of OpenAI's human-eval."""
 
-import hashlib
 import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from ..arguments import choice
-from ..checks.finding import some
-from ..conversations.fields import Fields
-from ..endpoints.reply import Reply
-from ..errors import InputError
+from ..core import InputError, Reply, RowKey, check_choice, some
+from ..files.fields import Fields
 from ..files.sources import source_values
 from ..files.values import fold, shown
-from ..runs.solved import SolveRun
-from ..store.artifacts import save_artifact
-from ..store.database import transaction
-from ..store.writer import launch, store_path
+from ..store.codecs import hashed_form
+from ..store.copying import ImportedArm, import_arms
+from ..store.writer import store_path
 from .problems import Problem, load_problems
 from .prompts import MODES, case_of
+from .run import SolveRun
 from .syntax import unix_lines
 
 _SURE = ("reply", "completion_raw")
@@ -27,6 +23,8 @@ _VERDICTS = {"true": True, "1": True, "1.0": True, "false": False, "0": False, "
 
 
 class _Recorded(NamedTuple):
+    """Its `repr` is hashed into the stored arm's settings, so its name and fields must stay."""
+
     reply: Reply
     mode: str
     verdict: bool | None
@@ -57,26 +55,24 @@ def import_solutions(
         column: The column that holds the replies, where its name is unusual or several could.
         partial: Count problems that have no reply as failed requests, in place of refusing the source.
     """
-    choice("mode", mode, (None, *MODES))
+    check_choice("mode", mode, (None, *MODES))
     known = {problem.id: problem for problem in load_problems(problems)}
     arms = _arms(list(_rows(source, column, known)), known, name, mode)
     for arm, rows in arms.items():
         _fill_gaps(arm, rows, known, partial)
-    path = store_path(store)
-    with launch(path, SolveRun.workload) as writer, transaction(writer.connection):
-        writer.add_cases(map(case_of, known.values()))
-        writer.begin({"imported": list(arms)})
-        for arm, rows in arms.items():
-            # The hash makes importing the same replies again harmless, and other replies under this name an error.
-            settings = {"imported": hashlib.sha256(repr(sorted(rows.items())).encode()).hexdigest()[:16]}
-            settings |= {"prompting": "raw"} if next(iter(rows.values())).mode == "raw" else {}
-            writer.add_condition(arm, settings | ({"model": str(model)} if model else {}))
-            writer.plan((arm, case, sample) for case, sample in rows)
-            for (case, sample), row in rows.items():
-                writer.save((arm, case, sample), 1, row.reply)
-                if row.verdict is not None:
-                    save_artifact(writer.connection, "verdict", (arm, case, sample, 1), row.verdict)
+    imported = {arm: _imported(arm, rows, model) for arm, rows in arms.items()}
+    import_arms(path := store_path(store), SolveRun.workload, map(case_of, known.values()), imported)
     return SolveRun(path)
+
+
+def _imported(arm: str, rows: Mapping[tuple[str, int], _Recorded], model: str | None) -> ImportedArm:
+    settings = {"prompting": "raw"} if next(iter(rows.values())).mode == "raw" else {}
+    return ImportedArm(
+        {(*place, 1): row.reply for place, row in rows.items()},
+        sorted((place, row._replace(reply=hashed_form(row.reply))) for place, row in rows.items()),
+        settings | ({"model": str(model)} if model else {}),
+        {("verdict", RowKey(arm, *place, 1)): row.verdict for place, row in rows.items() if row.verdict is not None},
+    )
 
 
 def _rows(source: Any, column: str | None, problems: Mapping[str, Problem]) -> Iterator[tuple[Fields, Reply]]:

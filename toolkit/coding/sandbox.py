@@ -15,9 +15,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from ..arguments import choice, number, whole
-from ..cluster.address import cluster_address
-from ..errors import InputError
+from ..client.ray_address import cluster_address
+from ..core import InputError, check_choice, check_int, check_number
 
 WORKER = Path(__file__).with_name("worker.py")
 SCRATCH_BYTES = 2**26
@@ -38,9 +37,9 @@ class Limits:
     cluster: str | None = None
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "seconds", min(number("seconds", self.seconds, least=0.1), 86400.0))
-        object.__setattr__(self, "memory_mb", whole("memory_mb", self.memory_mb, least=64, most=2**24))
-        choice("sandbox", self.sandbox, ("bubblewrap", "none"))
+        object.__setattr__(self, "seconds", min(check_number("seconds", self.seconds, least=0.1), 86400.0))
+        object.__setattr__(self, "memory_mb", check_int("memory_mb", self.memory_mb, least=64, most=2**24))
+        check_choice("sandbox", self.sandbox, ("bubblewrap", "none"))
         cluster_address(self.cluster)
 
 

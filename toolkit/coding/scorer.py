@@ -9,29 +9,26 @@ from collections.abc import Mapping
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pandas as pd
 
 from ...analyses.showing import Shown
-from ..arguments import choice, whole
-from ..endpoints.reply import Reply
+from ..core import KEY, InputError, Reply, RowKey, StoreError, check_choice, check_int
 from ..engine.progress import Progress
-from ..errors import InputError, StoreError
-from ..store.artifacts import RowKey, read_artifacts, save_artifact
-from ..store.database import edited
-from ..store.reader import KEY, Snapshot, read_snapshot
+from ..engine.run import Run
+from ..store.artifacts import read_artifacts, save_artifacts
+from ..store.codecs import Codec
+from ..store.reader import Snapshot, read_snapshot
 from .extraction import STRATEGIES
 from .grading import Grade, Submission, executions_of, submit
 from .prompts import problem_of
 from .sandbox import MEMORY_MB, SECONDS, WORKER, Execution, Limits
 
-if TYPE_CHECKING:
-    from ..runs.run import Run
-
 SAVE_EVERY = 200
 _NO_GRADE = ("starved", "lost")
-_WHOLE_RUN: RowKey = ("", "", 0, 0)
+_WHOLE_RUN = RowKey("", "", 0, 0)
+EXECUTION = Codec(Execution, "ending error exit_status stderr seconds")  # stored as a list
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,9 +58,9 @@ class UnitTests(Shown):
         if isinstance(self.extraction, Mapping):
             object.__setattr__(self, "extraction", dict(self.extraction))
         for strategy in self.extraction.values() if isinstance(self.extraction, Mapping) else [self.extraction]:
-            choice("extraction", strategy, STRATEGIES)
+            check_choice("extraction", strategy, STRATEGIES)
         if self.workers is not None:
-            whole("workers", self.workers, least=1)
+            check_int("workers", self.workers, least=1)
         if self.name is not None and not (isinstance(self.name, str) and self.name.strip()):
             raise InputError(f"name= needs the metric's name, such as 'passed', not {self.name!r}.")
         limits_of(self)
@@ -75,17 +72,28 @@ class UnitTests(Shown):
             return self.name or "passed"
         return f"passed_{self.extraction if isinstance(self.extraction, str) else 'by_arm'}"
 
-    def _score_run(self, run: "Run", /) -> pd.DataFrame:
-        if run.workload != "solve":
-            raise InputError("UnitTests scores code problems. Use it on the run of solve() or import_solutions().")
+    def _check_beforehand(self, kind: type[Run]) -> None:
+        """Refuse now what could only fail once the replies are paid for."""
+        _refuse_other_work(kind)
+        if self.cluster is None:
+            with closing(executions_of(["pass"], limits_of(self))) as trial:
+                next(trial)
+
+    def _score_run(self, run: Run, /) -> pd.DataFrame:
+        _refuse_other_work(type(run))
         snapshot = read_snapshot(run.path)
-        grades = grades_of(run.path, snapshot, self)
+        grades = grades_of(snapshot, self)
         limits = limits_of(self)
         settings = {"extraction": self.extraction, "seconds": limits.seconds, "memory_mb": limits.memory_mb}
         _save(run.path, {("harness", _WHOLE_RUN): settings})
         # With no reply at all, the metric must still be named, or the failures would vanish from the table.
         scored = scores_of(grades) if grades else snapshot.rows[KEY].assign(score=math.nan, status="unscored")
         return scored.assign(metric=self.metric)
+
+
+def _refuse_other_work(kind: type[Run]) -> None:
+    if kind.workload != "solve":
+        raise InputError("UnitTests scores code problems. Use it on the run of solve() or import_solutions().")
 
 
 def limits_of(tests: UnitTests) -> Limits:
@@ -113,9 +121,7 @@ def last_used(path: Path) -> UnitTests:
 def scores_of(grades: Mapping[RowKey, Grade]) -> pd.DataFrame:
     """Return `condition, case, sample, turn, score, status` for each grade."""
     rows = [(*key, each.passed, "harness_error" if each.passed is None else "ok") for key, each in grades.items()]
-    return pd.DataFrame(rows, columns=["condition", "case", "sample", "turn", "score", "status"]).astype(
-        {"score": float}
-    )
+    return pd.DataFrame(rows, columns=[*KEY, "score", "status"]).astype({"score": float})
 
 
 def submissions_of(snapshot: Snapshot, tests: UnitTests) -> dict[RowKey, Submission]:
@@ -128,19 +134,20 @@ def submissions_of(snapshot: Snapshot, tests: UnitTests) -> dict[RowKey, Submiss
         snapshot.rows["status"] == "ok", ["condition", "case", "sample", "content", "finish_reason"]
     ]
     return {
-        (arm, case, sample, 1): submit(problems[case], text, mode_of(snapshot, arm), strategy_of(tests, arm), reason)
+        RowKey(arm, case, sample, 1): submit(
+            problems[case], text, mode_of(snapshot, arm), strategy_of(tests, arm), reason
+        )
         for arm, case, sample, text, reason in rows.itertuples(index=False, name=None)
     }
 
 
-def grades_of(path: Path, snapshot: Snapshot, tests: UnitTests) -> dict[RowKey, Grade]:
+def grades_of(snapshot: Snapshot, tests: UnitTests) -> dict[RowKey, Grade]:
     """Grade each successful reply. A program is run only if the store lacks its result under this very harness."""
     submissions, limits = submissions_of(snapshot, tests), limits_of(tests)
-    harness = harness_hash(limits)
-    stored = (value for strategy in STRATEGIES for value in read_artifacts(path, f"execution/{strategy}").values())
-    ended = {value["program"]: Execution(*value["execution"]) for value in stored if value["harness"] == harness}
+    harness, path = harness_hash(limits), snapshot.path
+    ended = stored_executions(path, harness)
     missing = {each.draft.program: key for key, each in submissions.items() if each.draft.program not in ended}
-    planned = Counter(key[0] for program, key in missing.items() if program)
+    planned = Counter(key.condition for program, key in missing.items() if program)
     unsaved: dict[tuple[str, RowKey], Any] = {}
     with (
         Progress(planned, False, "programs") as progress,
@@ -150,18 +157,30 @@ def grades_of(path: Path, snapshot: Snapshot, tests: UnitTests) -> dict[RowKey, 
             for program, execution in results:
                 ended[program], key = execution, missing[program]
                 if _is_lasting(execution):
-                    record = {"harness": harness, "program": program, "execution": execution}
-                    unsaved[f"execution/{strategy_of(tests, key[0])}", key] = record
+                    record = {
+                        "harness": harness,
+                        "program": program,
+                        "execution": [*EXECUTION.encode(execution).values()],
+                    }
+                    unsaved[f"execution/{strategy_of(tests, key.condition)}", key] = record
                 if len(unsaved) == SAVE_EVERY:
                     _save(path, unsaved)
                     unsaved = {}
                 lost = execution.ending in _NO_GRADE
-                progress.count(key[0], Reply(status="harness_error", error=execution.error) if lost else Reply())
+                progress.count(key.condition, Reply(status="harness_error", error=execution.error) if lost else Reply())
                 progress.draw()
         finally:
             if unsaved:
                 _save(path, unsaved)
     return {key: each.graded(ended.get(each.draft.program)) for key, each in submissions.items()}
+
+
+def stored_executions(path: Path, harness: str | None = None) -> dict[str, Execution]:
+    """Return how each stored program ended, under one harness or under any."""
+    stored = (value for strategy in STRATEGIES for value in read_artifacts(path, f"execution/{strategy}").values())
+    return {
+        each["program"]: EXECUTION.decode(each["execution"]) for each in stored if harness in (None, each["harness"])
+    }
 
 
 def _is_lasting(execution: Execution) -> bool:
@@ -176,6 +195,5 @@ def harness_hash(limits: Limits) -> str:
 
 
 def _save(path: Path, values: Mapping[tuple[str, RowKey], Any]) -> None:
-    with suppress(StoreError), edited(path) as connection:  # a store that is only readable can still be graded
-        for (kind, key), value in values.items():
-            save_artifact(connection, kind, key, value)
+    with suppress(StoreError):  # a store that is only readable can still be graded
+        save_artifacts(path, values)

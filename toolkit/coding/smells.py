@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from ..checks.finding import some
+from ..core import some
 from .extraction import given_by
 from .grading import Grade
 from .problems import Problem

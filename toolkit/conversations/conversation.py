@@ -5,19 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ...analyses.showing import Shown
-from ..arguments import whole
-
-Message = dict[str, Any]
-
-
-@dataclass(frozen=True, slots=True)
-class Reference(Shown):
-    """The recorded assistant message that a reply is scored against. Absent text is the empty string."""
-
-    content: str = ""
-    tool_calls: list[dict[str, Any]] = field(default_factory=list)
-    reasoning: str = ""
-    intent_codes: tuple[str, ...] = ()
+from ..core import Message, Reference, check_int, message_text
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,7 +44,7 @@ class Conversation(Shown):
     def reference(self, turn: Turn | int) -> Reference | None:
         """Return the recorded answer to one of `turns`, or to the turn of that number. None means there is none."""
         if not isinstance(turn, Turn):
-            turn = self.turns[whole("turn", turn, 1, len(self.turns)) - 1]
+            turn = self.turns[check_int("turn", turn, 1, len(self.turns)) - 1]
         if turn.end >= len(self.messages) or self.messages[turn.end]["role"] != "assistant":
             return None
         message = self.messages[turn.end]
@@ -75,15 +63,4 @@ class Conversation(Shown):
 
     def _rows(self) -> Iterator[tuple[str, object]]:
         yield from self.metadata.items()
-        for message in self.messages:
-            calls = [call["function"] for call in message.get("tool_calls") or ()]
-            parts = [text_of(message), *(f"{call['name']}({call['arguments']})" for call in calls)]
-            yield message["role"], "\n".join(filter(None, parts))
-
-
-def text_of(message: Message) -> str:
-    """Return a message's text, with the kind of any other part, such as an image, in its place."""
-    content = message.get("content") or ""
-    if isinstance(content, str):
-        return content
-    return "\n".join(part.get("text") or f"[{part.get('type')}]" for part in content)
+        yield from ((message["role"], message_text(message)) for message in self.messages)

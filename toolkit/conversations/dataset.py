@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, overload
 import pandas as pd
 
 from ...analyses.showing import Shown, shortened
-from ..errors import InputError
+from ..core import InputError, text_of
 from ..files.text import FilePath
 from ..files.values import shown
-from .conversation import Conversation, text_of
+from .conversation import Conversation
 from .export import write_flat
 from .lengths import request_lengths, summarise
 

@@ -7,11 +7,11 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from ..errors import InputError
+from ..core import InputError, Message
 from ..files.text import FilePath
 from ..files.values import shown
 from ..files.writing import replacing
-from .conversation import Conversation, Message, Turn
+from .conversation import Conversation, Turn
 from .flat import PENALTIES, SAMPLING, STRUCTURED
 
 # The order of rows that MLCommons' own loader accepts.

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
+from ..files.fields import Fields, Metadata
 from ..files.values import shown
 from .conversation import Conversation, Turn
-from .fields import Fields, Metadata
 from .messages import Transcript, read_content, read_delay, read_intent_codes, read_role, read_tools
 
 SAMPLING = ("temperature", "top_p", "top_k", "min_p", "seed")

@@ -6,7 +6,8 @@ from typing import Any
 
 import pandas as pd
 
-from .conversation import Conversation, Message
+from ..core import sent_parts
+from .conversation import Conversation
 
 ROLES = ("system", "user", "assistant", "tool")
 
@@ -23,7 +24,7 @@ def request_lengths(conversations: Iterable[Conversation]) -> pd.DataFrame:
 
 
 def _rows(conversation: Conversation) -> Iterator[dict[str, Any]]:
-    messages, sizes = conversation.messages, [_characters(each) for each in conversation.messages]
+    messages, sizes = conversation.messages, [sum(map(len, sent_parts(each))) for each in conversation.messages]
     usual_tools = _schema_characters(conversation.tools)
     history = sent = counted = 0
     for number, turn in enumerate(conversation.turns, 1):
@@ -45,14 +46,6 @@ def _rows(conversation: Conversation) -> Iterator[dict[str, Any]]:
 
 def _schema_characters(tools: list[dict[str, Any]]) -> int:
     return len(json.dumps(tools, ensure_ascii=False)) if tools else 0
-
-
-def _characters(message: Message) -> int:
-    content = message.get("content") or ""
-    texts = [content] if isinstance(content, str) else [part.get("text") or "" for part in content]
-    texts.append(message.get("reasoning_content") or "")
-    texts += [call["function"][field] for call in message.get("tool_calls") or () for field in ("name", "arguments")]
-    return sum(map(len, texts))
 
 
 def summarise(lengths: pd.DataFrame) -> pd.DataFrame:

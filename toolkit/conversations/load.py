@@ -7,14 +7,14 @@ from typing import Any
 
 import pandas as pd
 
-from ..errors import InputError
+from ..core import InputError
+from ..files.fields import Fields
 from ..files.records import unwrapped
 from ..files.tables import frame_records, read_rows
 from ..files.text import FilePath
-from ..files.values import Place, fold, plain, shown, whole
+from ..files.values import Place, as_int, fold, plain, shown
 from .conversation import Conversation
 from .dataset import Conversations
-from .fields import Fields
 from .flat import read_flat
 from .nested import MESSAGE_LISTS, read_answers, read_chat, read_question
 
@@ -148,7 +148,7 @@ def _conversation(record: Fields, position: int, answers: dict[str, list[Any]]) 
 
 def _grouped(conversation: Conversation, field: str) -> Conversation:
     values = {fold(name): value for name, value in conversation.metadata.items()}
-    group = str(whole(values.get(fold(field), ""))).strip()
+    group = str(as_int(values.get(fold(field), ""))).strip()
     if not group:
         raise InputError(
             f"Conversation {shown(conversation.id)} has no field {field!r} to group by. "

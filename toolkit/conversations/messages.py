@@ -4,10 +4,10 @@ import json
 import re
 from typing import Any
 
+from ..core import Message
+from ..files.fields import Fields
 from ..files.records import embedded_json
-from ..files.values import Place, fold, shown, whole
-from .conversation import Message
-from .fields import Fields
+from ..files.values import Place, as_int, fold, shown
 
 _ROLES = {
     **dict.fromkeys(("system", "developer"), "system"),
@@ -115,7 +115,7 @@ def read_content(value: Any, place: Place, *, media: bool = False) -> Any:
     if value is None or isinstance(value, str):
         return value
     if isinstance(value, int | float) and not isinstance(value, bool):
-        return str(whole(value))
+        return str(as_int(value))
     parts = value if isinstance(value, list) else [value]
     texts = [part if isinstance(part, str) else _text_of(part, place) for part in parts]
     if None not in texts:

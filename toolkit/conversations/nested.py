@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from ..core import Message
+from ..files.fields import Fields
 from ..files.values import shown
-from .conversation import Conversation, Message, Turn
-from .fields import Fields
+from .conversation import Conversation, Turn
 from .messages import Transcript, read_content, read_delay, read_intent_codes, read_role, read_tools
 
 MESSAGE_LISTS = ("messages", "traj", "conversations", "conversation")

@@ -1,60 +1,82 @@
 """Turning a conversation's turns into chat requests."""
 
-from collections.abc import Iterable
+import hashlib
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
-from ..endpoints.condition import Condition, dialect_of, request_settings, with_extra
-from ..endpoints.reply import Reply
-from ..endpoints.routes import FixedMessage
-from ..errors import InputError
-from .conversation import Conversation, Message, Turn
+from ..client.condition import OUTPUT_CAPS, SEED_LIMIT, Condition, dialect_of, endpoint_of
+from ..client.dialects import Dialect
+from ..client.routes import FixedMessage
+from ..core import InputError, Message, Reply
+from .conversation import Conversation, Turn
 from .salt import TEXT_SALTS, salt_value, salted
 
 
-class History:
-    """The messages of one sample of a conversation, as one condition sends them."""
+def build_request(
+    condition: Condition,
+    messages: list[Message],
+    case: str,
+    turn: int = 1,
+    sample: int = 0,
+    overrides: Mapping[str, Any] | None = None,
+    fields: Mapping[str, Any] | None = None,
+) -> dict[str, Any]:
+    """Return the body that a condition sends for one turn. Every workload and judge builds its requests here.
 
-    def __init__(self, conversation: Conversation, condition: Condition, sample: int) -> None:
-        self._conversation, self._condition, self._sample = conversation, condition, sample
-        self._dialect = dialect_of(condition)
-        self._sent: list[Message] = []
+    The condition wins over the turn's own `overrides`, and its `extra` over all. `fields`, such as tools, follow the
+    messages. The order of the keys is part of the hash by which a judge's stored calls are found.
+    """
+    dialect, extra = dialect_of(condition), condition.extra or {}
+    body: dict[str, Any] = {"model": endpoint_of(condition).model, **(overrides or {})}
+    for name in ("temperature", "max_tokens", "seed", "chat_template_kwargs"):
+        if (value := getattr(condition, name)) is not None:
+            body[name] = value
+    if "seed" not in body:
+        body["seed"] = int.from_bytes(hashlib.blake2b(f"{case}/{turn}".encode(), digest_size=4).digest())
+    body["seed"] = (body["seed"] + sample) % SEED_LIMIT
+    if (cap := body.pop("max_tokens", None)) is not None and not extra.keys() & OUTPUT_CAPS:
+        body[dialect.max_tokens_field] = cap
+    if condition.logprobs is not None:
+        body |= {"logprobs": True, "top_logprobs": condition.logprobs}
+    if condition.stream:
+        body |= {"stream": True, "stream_options": {"include_usage": True}}
+    body["messages"] = messages
+    if condition.salt in TEXT_SALTS:
+        body["messages"] = salted(messages, condition.salt, case, condition.nonce, sample)
+    elif condition.salt == "native":
+        body |= dialect.native_salt(salt_value("native", case, condition.nonce))
+    return {name: value for name, value in {**body, **(fields or {}), **extra}.items() if value is not None}
+
+
+def as_sent(message: Message, dialect: Dialect) -> Message:
+    """Return a message of the history, with its reasoning where the server reads it."""
+    message = FixedMessage(message)
+    if (reasoning := message.pop("reasoning_content", None)) and dialect.reasoning_field != "strip":
+        message[dialect.reasoning_field] = reasoning
+    return message
+
+
+class History:
+    """The messages of one sample of a conversation so far. Turns must be taken in order."""
+
+    def __init__(self, conversation: Conversation, convert: Callable[[Message], Message] = lambda each: each) -> None:
+        self._conversation, self._convert = conversation, convert
+        self._messages: list[Message] = []
         self._read = 0  # how many of the recorded messages are dealt with
 
-    def request(self, position: int) -> dict[str, Any]:
-        """Return the request body for a turn, counted from 1. Turns must be asked for in order."""
-        conversation, condition = self._conversation, self._condition
-        turn = conversation.turns[position - 1]
-        self._read_up_to(turn)
-        body = request_settings(condition, f"{conversation.id}/{position}", self._sample, turn.overrides)
-        body["messages"] = self._sent
-        if condition.salt in TEXT_SALTS:
-            body["messages"] = salted(self._sent, condition.salt, conversation.id, condition.nonce, self._sample)
-        elif condition.salt == "native" and self._dialect.cache_control == "cache_prompt":
-            body["cache_prompt"] = False
-        elif condition.salt == "native":
-            body["cache_salt"] = salt_value("native", conversation.id, condition.nonce)
-        if tools := tools_for(conversation, turn):  # vLLM rejects an empty list
-            body["tools"] = tools
-        return with_extra(condition, body)
+    def before(self, turn: Turn) -> list[Message]:
+        """Return the messages that a turn answers. Later turns add to the same list."""
+        self._messages += map(self._convert, self._conversation.messages[self._read : turn.end])
+        self._read = turn.end
+        return self._messages
 
     def answer(self, turn: Turn, reply: Reply) -> None:
         """Put the model's own reply in place of the recorded one."""
-        self._read_up_to(turn)
-        self._add({"role": "assistant", "content": reply.content, "reasoning_content": reply.reasoning})
+        own = {"role": "assistant", "content": reply.content, "reasoning_content": reply.reasoning}
+        self.before(turn).append(self._convert(own))
         recorded = self._conversation.messages
         while self._read < len(recorded) and recorded[self._read]["role"] == "assistant":
             self._read += 1
-
-    def _read_up_to(self, turn: Turn) -> None:
-        for message in self._conversation.messages[self._read : turn.end]:
-            self._add(message)
-        self._read = turn.end
-
-    def _add(self, message: Message) -> None:
-        message = FixedMessage(message)
-        if (reasoning := message.pop("reasoning_content", None)) and self._dialect.reasoning_field != "strip":
-            message[self._dialect.reasoning_field] = reasoning
-        self._sent.append(message)
 
 
 def tools_for(conversation: Conversation, turn: Turn) -> list[dict[str, Any]]:

@@ -3,7 +3,7 @@
 import hashlib
 import re
 
-from .conversation import Message
+from ..core import Message
 
 TEXT_SALTS = ("suffix", "mlcommons", "prefix", "placebo")
 _OURS = r"\[cache_salt: [0-9a-f]{16}\]"

@@ -1,85 +1,62 @@
 """One launch of a run: record the plan, send what is missing, and stop early if that was planned."""
 
-import os
 import warnings
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from ... import analyses
-from ..endpoints.condition import Condition, endpoint_of, fingerprint
-from ..endpoints.counters import cache_counters
-from ..endpoints.endpoint import api_key
-from ..runs.run import Run
+from ..client.condition import endpoint_of, fingerprint
+from ..client.counters import cache_counters
+from ..client.endpoint import api_key
+from ..core import wait_for
 from ..store.cases import Case
-from ..store.database import transaction
-from ..store.results import add_claim
 from ..store.traffic import note_budget_stop, note_raised_budget, tokens_spent
 from ..store.writer import Writer, launch, store_path
-from .blocking import wait_for
-from .jobs import Job, Perform, run_jobs
+from .jobs import Job, run_jobs
 from .plan import Plan, shuffled_items
 from .progress import Progress
 from .stopping import has_verdict, planned_looks
-
-R = TypeVar("R", bound=Run)
-
-
-@dataclass(frozen=True)
-class Work:
-    """What a workload hands to the engine."""
-
-    cases: Sequence[Case]
-    perform: Perform
-    """Gives each turn of a job that is not done exactly one row."""
-    settings: Mapping[str, Any]
-    """The workload's own arguments, for the record."""
-    admit: Callable[[Writer, bool], None] | None = None
-    """Called before the store is changed, with whether anything is left to do. It raises to refuse the launch."""
+from .workload import Workload
 
 
-def execute(kind: type[R], work: Work, plan: Plan, store: str | os.PathLike[str] | None) -> R:
-    """Do whatever the store lacks of the work, and return it as a run."""
-    items = shuffled_items(work.cases)
+def execute(work: Workload) -> Any:
+    """Do whatever the store lacks of the work, and return it as the workload's kind of run."""
+    kind, plan, items = work.run, work.plan, shuffled_items(work.cases)
     if plan.early_stop is not None and plan.early_stop.scorer is None:
-        kind("")._own_scorers()  # a workload that has none should say so before anything is sent
+        kind._own_scorers()  # a workload that has none should say so before anything is sent
     _warn_of_a_hopeless_margin(plan, items)
-    path: Path = store_path(store)
+    path = store_path(work.store)
     with launch(path, kind.workload) as writer:
         finished = writer.finished()
-        if work.admit is not None:
-            work.admit(writer, any(len(job.done) < job.case.turns for job in plan.jobs(items, finished)))
-        with transaction(writer.connection):
-            note_raised_budget(writer.connection, plan.token_budget)
+        work.admit(writer, not plan.is_finished(work.cases, finished))
+        with writer.transaction():
+            note_raised_budget(writer, plan.token_budget)
             writer.forget_unsent()
             writer.add_cases(work.cases)
             for condition in plan.conditions:
                 writer.add_condition(condition.name, fingerprint(condition), plan.repeats.get(condition.name))
-            for hypothesis in plan.hypotheses:
-                add_claim(writer.connection, hypothesis.to_dict(), hypothesis.conditions)
+            writer.add_claims(plan.hypotheses)
             looks = planned_looks(plan, items, writer)
             stages = [plan.jobs(items[start:end], finished) for start, end in zip((0, *looks), looks, strict=False)]
             writer.begin({**plan.record(), **work.settings})
             writer.plan(job.key for job in stages[0])
         run = kind(path)
-        missing = [job for stage in stages for job in stage if len(job.done) < job.case.turns]
+        missing = [job for stage in stages for job in stage if not job.is_finished]
         for endpoint in {endpoint_of(job.condition) for job in missing if job.condition.policy is None}:
             api_key(endpoint)  # an unset key should stop the run now, not when its arm's turn comes
         planned = dict.fromkeys((condition.name for condition in plan.conditions), 0)
         for job in missing:
             planned[job.condition.name] += job.case.turns - len(job.done)
         spent = None
-        with Progress(planned, plan.progress, "episodes" if plan.episodes else "requests") as progress:
+        with Progress(planned, plan.progress, kind._rows_are) as progress:
             for look, stage in enumerate(stages):
                 if look:
                     if has_verdict(run, plan, looks[look - 1]):
                         break
-                    with transaction(writer.connection):
+                    with writer.transaction():
                         writer.plan(job.key for job in stage)
-                if not _send(stage, work, plan, writer, progress):
-                    spent = tokens_spent(writer.connection)
+                if not _send(stage, work, writer, progress):
+                    spent = tokens_spent(writer)
                     break
     if spent is not None:
         note_budget_stop(path, writer.launch)
@@ -92,17 +69,18 @@ def execute(kind: type[R], work: Work, plan: Plan, store: str | os.PathLike[str]
     return run
 
 
-def _send(jobs: list[Job], work: Work, plan: Plan, writer: Writer, progress: Progress) -> bool:
+def _send(jobs: list[Job], work: Workload, writer: Writer, progress: Progress) -> bool:
     """Send the jobs, and return whether the budget let them all finish."""
+    plan = work.plan
     batches = [[arm] for arm in plan.conditions] if plan.order == "sequential" else [list(plan.conditions)]
     for position, arms in enumerate(batches):
         names = {arm.name for arm in arms}
-        batch = [job for job in jobs if job.condition.name in names and len(job.done) < job.case.turns]
+        batch = [job for job in jobs if job.condition.name in names and not job.is_finished]
         if batch and position and plan.between is not None:
             plan.between(arms[0])
         served = [arm for arm in arms if arm.policy is None]
         if plan.probe:
-            _probe(served, writer)
+            work.probe(served, writer)
         if not batch:
             continue
         watched = served if plan.cache_metrics else []
@@ -117,13 +95,6 @@ def _send(jobs: list[Job], work: Work, plan: Plan, writer: Writer, progress: Pro
         if not finished:
             return False
     return True
-
-
-def _probe(arms: Sequence[Condition], writer: Writer) -> None:
-    new = [arm for arm in arms if writer.noted("probes", arm.name) is None]
-    found = {endpoint: endpoint.probe() for endpoint in set(map(endpoint_of, new))}
-    for arm in new:
-        writer.note("probes", arm.name, found[endpoint_of(arm)].set_index("feature").to_dict("index"))
 
 
 def _warn_of_a_hopeless_margin(plan: Plan, items: list[list[Case]]) -> None:

@@ -1,25 +1,26 @@
 """A workload's jobs, with every reply saved as it arrives."""
 
 import math
-import sqlite3
 from collections.abc import Awaitable, Callable, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import anyio
 
-from ..endpoints.client import Client, Line
-from ..endpoints.condition import Condition, endpoint_of
-from ..endpoints.limits import Budget, BudgetSpent
-from ..endpoints.replicas import Seat
-from ..endpoints.reply import Reply
-from ..endpoints.routes import CHAT, Route
+from ..client.client import Client, Session
+from ..client.condition import Condition, endpoint_of
+from ..client.limits import Budget, BudgetSpent
+from ..client.pool import run_tasks
+from ..client.replicas import Affinity
+from ..client.routes import CHAT, Route
+from ..core import JobKey, Reply, RowKey
 from ..store.cases import Case
+from ..store.database import DatabaseError
 from ..store.traffic import last_replicas, tokens_spent
-from ..store.writer import JobKey, Writer
-from .pool import run_tasks
+from ..store.writer import Writer
+from .calls import send_unless_stored
 from .progress import Progress
 
 POLICY_JOBS = 16  # at once; they have no endpoint to set a limit
@@ -36,6 +37,10 @@ class Job:
     """The turns that an earlier launch finished."""
 
     @property
+    def is_finished(self) -> bool:
+        return len(self.done) >= self.case.turns
+
+    @property
     def key(self) -> JobKey:
         return self.condition.name, self.case.id, self.sample
 
@@ -45,31 +50,36 @@ class Channel:
     """A job's way to its server and its store."""
 
     job: Job
-    _client: Line | None
+    _session: Session | None
     writer: Writer
     progress: Progress
 
     @property
-    def client(self) -> Line:
-        assert self._client is not None, "a policy has no server"
-        return self._client
+    def session(self) -> Session:
+        assert self._session is not None, "a policy has no server"
+        return self._session
 
     async def ask(self, turn: int, body: Mapping[str, Any], route: Route = CHAT) -> Reply:
-        """Send a turn's request, and save what comes of it."""
-        reply = await self.client.send(route, body, self.job.case.id)
-        await self.writer.save_with_others(self.job.key, turn, reply)
-        self.progress.count(self.job.condition.name, reply)
-        return reply
+        """Return a turn's reply: the stored one, or else what comes of sending its request."""
+        slot = _TurnSlot(self, RowKey(*self.job.key, turn))
+        return await send_unless_stored(self.session, slot, body, self.job.case.id, route)
 
-    def save(self, turn: int, reply: Reply) -> Reply:
+    def save(self, turn: int, reply: Reply) -> None:
         """Give a turn its row, with no request."""
-        self.writer.save(self.job.key, turn, reply)
+        self.writer.save(RowKey(*self.job.key, turn), reply)
         self.progress.count(self.job.condition.name, reply)
-        return reply
 
-    def recall(self, turn: int) -> Reply:
-        """Return the reply to a turn that is done."""
-        return self.writer.reply(self.job.key, turn)
+
+class _TurnSlot(NamedTuple):
+    channel: Channel
+    key: RowKey
+
+    def load(self) -> Reply | None:
+        return self.channel.writer.reply(self.key) if self.key.turn in self.channel.job.done else None
+
+    async def save(self, reply: Reply) -> None:
+        await self.channel.writer.save_with_others(self.key, reply)
+        self.channel.progress.count(self.key.condition, reply)
 
 
 Perform = Callable[[Job, Channel], Awaitable[None]]
@@ -88,15 +98,15 @@ async def run_jobs(
     async def start(job: Job, client: Client) -> None:
         if budget.stopped:
             return
-        line = Line(client, Seat(job.key[1:], last.get(job.key)), budget)
-        if home := homes.get((client.endpoint.urls, line.seat.pair)):
-            client.replicas.homes.setdefault(line.seat.pair, home)
+        session = Session(client, Affinity(job.key[1:], last.get(job.key)), budget)
+        if home := homes.get((client.endpoint.urls, session.affinity.pair)):
+            client.replicas.homes.setdefault(session.affinity.pair, home)
         try:
-            await perform(job, Channel(job, line, writer, progress))
+            await perform(job, Channel(job, session, writer, progress))
         except* BudgetSpent:
             pass  # its remaining turns get no row, and so read as cancelled
         finally:
-            line.seat.take(None)
+            session.affinity.assign(None)
         if token_budget is not None:
             writer.note("tokens", "spent", spent + budget.spent)
 
@@ -108,16 +118,16 @@ async def run_jobs(
     served = [job for job in jobs if job.condition.policy is None]
     last, homes = {}, {}
     if any(len(endpoint_of(job.condition).urls) > 1 for job in served):
-        for key, url, urls in last_replicas(writer.connection):
+        for key, url, urls in last_replicas(writer):
             last[key] = homes[urls, key[1:]] = url
     spent = writer.noted("tokens", "spent") or 0
-    budget = Budget(math.inf if token_budget is None else token_budget - tokens_spent(writer.connection))
+    budget = Budget(math.inf if token_budget is None else token_budget - tokens_spent(writer))
     try:
         async with anyio.create_task_group() as group:
             for _ in range(min(POLICY_JOBS, len(jobs) - len(served))):
                 group.start_soon(start_policies)
             await run_tasks([(endpoint_of(job.condition), partial(start, job)) for job in served], cluster)
     finally:
-        with suppress(sqlite3.Error):  # a full disk has an error on its way already
+        with suppress(DatabaseError):  # a full disk has an error on its way already
             writer.note("tokens", "spent", spent + budget.spent)
     return not budget.stopped

@@ -1,6 +1,5 @@
 """The progress bar, in a terminal or a notebook."""
 
-import html
 import sys
 import time
 from collections import Counter
@@ -9,8 +8,9 @@ from typing import Any, Self
 
 from tqdm import tqdm
 
-from ..endpoints.reply import Reply
-from .watching import WATCH, Tally, heed_stop
+from ..core import Reply
+from ..core.html import macros
+from ..core.watching import WATCH, Tally, heed_stop
 
 REDRAW_SECONDS = 0.5  # more often floods a notebook's front end
 LOG_SECONDS = 30.0
@@ -93,8 +93,7 @@ class Progress:
     def _draw_html(self, done: int, text: str) -> None:
         from IPython.display import DisplayHandle
 
-        bar = f'<progress value="{done}" max="{self.total}" style="width:20em"></progress>'
-        bundle = {"text/plain": text, "text/html": f"{bar}<pre><code>{html.escape(text)}</code></pre>"}
+        bundle = {"text/plain": text, "text/html": str(macros("engine/run.html").progress(done, self.total, text))}
         if self._display is None:
             self._display = DisplayHandle()
             self._display.display(bundle, raw=True)

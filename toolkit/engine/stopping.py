@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from ... import analyses
-from ..errors import InputError
-from ..runs.run import Run
+from ..core import InputError
 from ..store.cases import Case
 from ..store.writer import Writer
 from .plan import Plan
+from .run import Run
 
 
 def planned_looks(plan: Plan, items: Sequence[Sequence[Case]], writer: Writer) -> tuple[int, ...]:

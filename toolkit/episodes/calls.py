@@ -8,6 +8,7 @@ from contextlib import suppress
 from itertools import islice
 from typing import Any
 
+from ..core import valid_unicode
 from ..files.values import shown
 
 Call = tuple[str, dict[str, Any]]
@@ -187,4 +188,4 @@ class _Reader:
 
 def _unescaped(text: str) -> str:
     text = _ESCAPE.sub(lambda m: chr(int(m[1][1:], 16)) if len(m[1]) == 5 else _ESCAPES.get(m[1], m[0]), text)
-    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")  # joins the halves of an emoji
+    return valid_unicode(text)  # joins the halves of an emoji

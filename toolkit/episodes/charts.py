@@ -6,14 +6,13 @@ from typing import Any
 import pandas as pd
 
 from ... import analyses
-from ..arguments import choice
-from ..errors import InputError
+from ..core import InputError, check_choice
 from .metrics import FINAL_SCORE, OWN
 
 
 def chart_tables(scores: pd.DataFrame, kind: str | None) -> dict[str, pd.DataFrame]:
     """Return a table for that kind of plot, or for each that the scores allow."""
-    choice("kind", kind, (None, "family", "component", "questions"))
+    check_choice("kind", kind, (None, "family", "component", "questions"))
     scores = scores[scores["status"] == "ok"]
     if scores.empty:
         raise InputError("No episode has a score to plot. run.checks() says why.")

@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from ..checks.finding import Finding, Result, some
+from ..checks.finding import Finding, Result
 from ..checks.prompts import prompt_checks
 from ..checks.replies import failures, reply_checks
 from ..checks.serving import serving_checks
 from ..conversations.conversation import Conversation, Turn
+from ..core import JobKey, some
 from ..store.reader import Arm, Snapshot
-from ..store.writer import JobKey
 from .episode import Episode
 from .metrics import components, lacks_plan
 from .players import offered_tools

@@ -4,10 +4,12 @@ import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any
 
 from ...analyses.comparing.markup import card_html, card_text
 from ...analyses.showing import Shown
+from ..core import inline
+from ..store.codecs import Codec
 from .scenarios import Scenario
 
 SHOWN = 400  # characters of each part of a displayed trace
@@ -64,13 +66,16 @@ class Episode:
 
     def to_dict(self) -> dict[str, Any]:
         """Return the episode as JSON-safe values."""
-        return vars(self) | {"scenario": vars(self.scenario), "steps": [vars(step) for step in self.steps]}
+        return _EPISODE.encode(self) | {
+            "scenario": _SCENARIO.encode(self.scenario),
+            "steps": [*map(_STEP.encode, self.steps)],
+        }
 
     @classmethod
-    def from_dict(cls, values: Mapping[str, Any]) -> Self:
+    def from_dict(cls, values: Mapping[str, Any]) -> "Episode":
         """Return the episode that `to_dict` described."""
-        rebuilt = {"scenario": Scenario(**values["scenario"]), "steps": [Step(**each) for each in values["steps"]]}
-        return cls(**{**values, **rebuilt})
+        rebuilt = {"scenario": _SCENARIO.decode(values["scenario"]), "steps": [*map(_STEP.decode, values["steps"])]}
+        return _EPISODE.decode({**values, **rebuilt})
 
     def __repr__(self) -> str:
         return card_text(*self._card())
@@ -86,16 +91,25 @@ class Episode:
             if step.tool:
                 label = f"{number} fallback" if step.fallback else str(number)
                 lines += [(label, call_text(step.tool, step.arguments)), ("", f"→ {answer_text(step)}")]
-        cut = [(label, re.sub(r"\n+", " ↵ ", text[:SHOWN]) + "…" * (len(text) > SHOWN)) for label, text in lines]
+        cut = [
+            (label, re.sub(r"\n+", " ↵ ", text[:SHOWN]) + ("…" if len(text) > SHOWN else "")) for label, text in lines
+        ]
         outcome = f"final score {self.reward:.3g}" if self.status == "ok" and self.reward is not None else self.status
         return f"Episode {self.scenario.id}, sample {self.sample}: {outcome}", cut, [self.error] if self.error else []
+
+
+_SCENARIO = Codec(Scenario, "seed task_id family group metadata")
+_STEP = Codec(Step, "tool arguments result error reward done reply unparsed fallback crashed")
+_EPISODE = Codec(
+    Episode, "scenario sample opening tools max_steps steps reward status error messages environment restarts seconds"
+)
 
 
 def as_text(value: Any) -> str:
     """Return a result as a player reads it: an object has a field on each line."""
     if isinstance(value, dict) and value:
-        return "\n".join(f"{key}: {_inline(each)}" for key, each in value.items())
-    return _inline(value)
+        return "\n".join(f"{key}: {inline(each)}" for key, each in value.items())
+    return inline(value)
 
 
 def answer_text(step: Step) -> str:
@@ -106,7 +120,3 @@ def answer_text(step: Step) -> str:
 def call_text(tool: str, arguments: Mapping[str, Any]) -> str:
     """Return a call as it would be written."""
     return f"{tool}({', '.join(f'{name}={json.dumps(each, ensure_ascii=False)}' for name, each in arguments.items())})"
-
-
-def _inline(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -22,7 +22,7 @@ def result_file(arm: Arm, episodes: Sequence[Episode], config: dict[str, Any]) -
     steps = [step for episode in episodes for step in episode.steps]
     columns = {name: [each[metric] for each in measured if metric in each] for name, metric in _MEANS.items()}
     summary = {
-        "model": player_of(arm),
+        "model": arm.player,
         "mode": mode_of(arm),
         "scenarios_total": len(episodes),
         "elapsed_s": sum(episode.seconds for episode in episodes),
@@ -33,11 +33,6 @@ def result_file(arm: Arm, episodes: Sequence[Episode], config: dict[str, Any]) -
     }
     results = [_result(episode, next(scored) if episode.status == "ok" else {}) for episode in episodes]
     return {"summary": summary, "config": {"condition": arm.name, **arm.settings, **config}, "results": results}
-
-
-def player_of(arm: Arm) -> str:
-    """Return the model or policy that played."""
-    return arm.model or arm.settings.get("model") or arm.settings["policy"]
 
 
 def mode_of(arm: Arm) -> str:

@@ -9,11 +9,10 @@ from typing import Any
 
 import anyio.to_thread
 
-from ..conversations.conversation import Conversation, Message, Turn
-from ..conversations.requests import History
-from ..endpoints.condition import Condition
-from ..endpoints.policies import Policy, policy_name
-from ..endpoints.reply import Reply
+from ..client.condition import Condition, dialect_of
+from ..client.policies import Policy, policy_name
+from ..conversations.requests import as_sent, build_request
+from ..core import Message, Reply, message_of, message_text
 from ..files.values import shown
 from .calls import BLANK, Call, Tools, Unparsed, parameters, parse_native, parse_text
 from .episode import Episode, Step, answer_text, as_text, call_text
@@ -37,11 +36,10 @@ class Chat:
 
     def request(self) -> dict[str, Any]:
         """Return the body of the next request."""
-        episode, position = self._episode, len(self._episode.steps) + 1
-        offered = offered_tools(episode.tools) if self._native else []
-        turns = (Turn(end=len(episode.messages), row=0),) * position
-        conversation = Conversation(episode.scenario.id, episode.messages, turns, offered)
-        return History(conversation, self._condition, episode.sample).request(position)
+        episode, dialect, turn = self._episode, dialect_of(self._condition), len(self._episode.steps) + 1
+        messages = [as_sent(message, dialect) for message in episode.messages]
+        tools = {"tools": offered_tools(episode.tools)} if self._native else None
+        return build_request(self._condition, messages, episode.scenario.id, turn, episode.sample, fields=tools)
 
     def read(self, reply: Reply) -> Call:
         """Return the call in a reply. A native arm's text is not searched, which would hide a broken tool parser."""
@@ -55,7 +53,7 @@ class Chat:
         if step.tool and step.fallback:
             told.append(f"This call was made for you: {call_text(step.tool, step.arguments)}")
         answer = self._reminded("\n".join(filter(None, [*told, step.tool and answer_text(step)])))
-        message: Message = {"role": "assistant", "content": written(reply)}
+        message: Message = {"role": "assistant", "content": message_text(message_of(reply))}
         answers: list[Message] = [{"role": "user", "content": answer}]
         if reply.reasoning:
             message["reasoning_content"] = reply.reasoning
@@ -95,12 +93,6 @@ async def ask_policy(policy: Policy, episode: Episode) -> Reply:
 def read_call(reply: Reply, tools: Tools) -> Call:
     """Return a reply's first tool call, or else the call in its text."""
     return parse_native(reply.tool_calls[0], tools) if reply.tool_calls else parse_text(reply.content, tools)
-
-
-def written(reply: Reply) -> str:
-    """Return a reply as text, with its tool calls."""
-    calls = [f"{call['function']['name']}({call['function']['arguments']})" for call in reply.tool_calls]
-    return "\n".join(filter(None, [reply.content, *calls]))
 
 
 def offered_tools(tools: Tools) -> list[dict[str, Any]]:

@@ -7,17 +7,16 @@ from typing import Any
 
 import anyio
 
-from ..endpoints.reply import Reply
+from ..core import Reply, message_of, message_text
+from ..engine.calls import send_unless_stored
 from ..engine.jobs import Channel
-from ..store.artifacts import save_artifact
-from ..store.database import transaction
-from ..store.moves import TRACE, drop_moves, paid_reply, save_move
+from ..store.moves import MoveSlot, save_trace
 from .calls import Call, Unparsed
 from .episode import Episode, Step, call_text
 from .metrics import lacks_plan
-from .players import Chat, ask_policy, read_call, written
+from .players import Chat, ask_policy, read_call
 from .scenarios import Scenario, reset_of
-from .session import Dropped, Environment, Fault, Session
+from .session import Dropped, Environment, EnvSession, Fault
 
 DEFAULT_STEPS = 30
 RESTARTS = 3
@@ -67,7 +66,7 @@ class _Attempt:
             with anyio.move_on_after(self.rules.timeout - episode.seconds) as limit:
                 deadline = limit.deadline
                 if self.job.condition.policy is None:
-                    self.channel.client.clock = limit  # it puts the deadline off while a request is held back
+                    self.channel.session.clock = limit  # it puts the deadline off while a request is held back
                 try:
                     await self._take_turns(session)
                 finally:
@@ -88,13 +87,11 @@ class _Attempt:
 
     def save(self) -> None:
         episode, writer = self.episode, self.channel.writer
-        with transaction(writer.connection):
-            if episode.status == "ok":
-                drop_moves(writer, self.job.key, len(episode.steps))
-            save_artifact(writer.connection, TRACE, (*self.job.key, 1), episode.to_dict())
+        with writer.transaction():
+            save_trace(writer, self.job.key, episode.to_dict(), len(episode.steps) if episode.status == "ok" else None)
             self.channel.save(1, _summed(episode, self.replies))
 
-    async def _take_turns(self, session: Session) -> None:
+    async def _take_turns(self, session: EnvSession) -> None:
         episode, opening = self.episode, session.opening
         episode.opening, episode.reward, episode.environment = opening.result, opening.reward, opening.metadata
         episode.max_steps = self.rules.max_steps or _own_limit(opening.result)
@@ -106,7 +103,7 @@ class _Attempt:
                 call = chat.read(reply) if chat else read_call(reply, episode.tools)
                 step = Step(*call, reply=reply.content)
             except Unparsed as problem:
-                step = Step(reply=written(reply), unparsed=str(problem))
+                step = Step(reply=message_text(message_of(reply)), unparsed=str(problem))
                 if (call := await self._fall_back()) is not None:
                     step = replace(step, tool=call[0], arguments=call[1], fallback=True)
             episode.steps.append(step)
@@ -126,10 +123,10 @@ class _Attempt:
         if chat is None:
             assert job.condition.policy is not None
             reply = await ask_policy(job.condition.policy, self.episode)
-            save_move(writer, job.key, move, reply)
-        elif (reply := paid_reply(writer, job.key, move, request := chat.request())) is None:
-            reply = await self.channel.client.chat(request, job.case.id)
-            save_move(writer, job.key, move, reply, request)
+            await MoveSlot(writer, job.key, move).save(reply)
+        else:
+            slot = MoveSlot(writer, job.key, move, body := chat.request())
+            reply = await send_unless_stored(self.channel.session, slot, body, job.case.id)
         if reply.status != "ok":
             raise Fault(reply.status, reply.error or "The request failed.")
         self.replies.append(reply)

@@ -1,4 +1,4 @@
-"""An environment behind a URL: connecting to it, and waiting in line when it is full."""
+"""An environment behind a URL: connecting to it, and queueing when it is full."""
 
 import json
 import time
@@ -13,9 +13,9 @@ import anyio
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
 
-from ..endpoints.client import is_loopback
-from ..errors import EndpointError, InputError
-from .session import Dropped, Fault, Session
+from ..client.transport import is_loopback
+from ..core import EndpointError, InputError
+from .session import Dropped, EnvSession, Fault
 
 MAX_FRAME_BYTES = 2**26
 CONNECT_SECONDS = 10.0
@@ -34,13 +34,13 @@ class Remote:
         self._answered = False
         self._open = 0
         self._full_since: float | None = None
-        self._line = anyio.Lock()
+        self._waiting = anyio.Lock()
         self._freed: anyio.Event | None = None
 
     @asynccontextmanager
-    async def session(self, reset: Mapping[str, Any]) -> AsyncIterator[Session]:
+    async def session(self, reset: Mapping[str, Any]) -> AsyncIterator[EnvSession]:
         """Wait for room, and give a fresh environment that has been reset."""
-        admitted = None if self._line.locked() else await self._knock(reset)
+        admitted = None if self._waiting.locked() else await self._try_to_connect(reset)
         socket, session = admitted or await self._queue(reset)
         self._open, self._full_since = self._open + 1, None
         try:
@@ -51,13 +51,13 @@ class Remote:
             if self._freed is not None:
                 self._freed.set()
 
-    async def _queue(self, reset: Mapping[str, Any]) -> tuple[ClientConnection, Session]:
-        """Only the first in line knocks: when one of our episodes ends, and otherwise ever less often."""
-        async with self._line:
+    async def _queue(self, reset: Mapping[str, Any]) -> tuple[ClientConnection, EnvSession]:
+        """Only the first in the queue tries to connect: when one of our episodes ends, else with backoff."""
+        async with self._waiting:
             wait = FIRST_WAIT
             while True:
                 self._freed = freed = anyio.Event()
-                if admitted := await self._knock(reset):
+                if admitted := await self._try_to_connect(reset):
                     return admitted
                 self._full_since = None if self._open else self._full_since or time.monotonic()
                 if self._full_since is not None and time.monotonic() - self._full_since > PATIENCE:
@@ -66,11 +66,11 @@ class Remote:
                     await freed.wait()
                 wait = FIRST_WAIT if freed.is_set() else min(2 * wait, LONGEST_WAIT)
 
-    async def _knock(self, reset: Mapping[str, Any]) -> tuple[ClientConnection, Session] | None:
+    async def _try_to_connect(self, reset: Mapping[str, Any]) -> tuple[ClientConnection, EnvSession] | None:
         """Return a session that has been reset, or None if the server is full."""
         if (socket := await self._connect()) is None:
             return None
-        session = Session(partial(_exchange, socket), self._action_schema)
+        session = EnvSession(partial(_exchange, socket), self._action_schema)
         try:
             with anyio.move_on_after(self._timeout):
                 await session.reset(reset)

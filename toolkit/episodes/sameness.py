@@ -7,10 +7,9 @@ from typing import Any
 
 import anyio
 
-from ..engine.blocking import wait_for
-from ..errors import StoreError
+from ..core import StoreError, wait_for
 from ..files.values import shown
-from ..store.moves import best_scored
+from ..store.moves import finished_traces
 from ..store.reader import read_contents
 from ..store.writer import Writer
 from .episode import Episode
@@ -26,14 +25,14 @@ _VOLATILE = re.compile(r"(^|_)(id|uuid|time|timestamp|at|elapsed|duration|latenc
 
 def refuse_other_rules(rules: Rules, writer: Writer, unfinished: bool) -> None:
     """Raise if the step limit has changed, or if the environment no longer answers stored calls as it did."""
-    if not writer.connection.execute("SELECT 1 FROM replies WHERE status = 'ok'").fetchone():
-        writer.connection.execute("DELETE FROM meta WHERE key = 'max_steps'")
+    writer.unfix_if_unused("max_steps")
     refusal = "was played with max_steps at {old}, which the scores depend on. Pass the same, or use a new store."
     writer.fix("max_steps", rules.max_steps or "the default", refusal)
     launches = read_contents(writer.path).launches
     moved = bool(launches) and launches[-1].get("env") != rules.environment.address
     if unfinished or moved:
-        for trace in best_scored(writer, WITNESSES):
+        # High rewards come first: they show most of the rules.
+        for trace in sorted(finished_traces(writer, 100), key=lambda trace: -trace["reward"])[:WITNESSES]:
             if change := wait_for(partial(_change, rules, stored := Episode.from_dict(trace), moved)):
                 raise StoreError(
                     f"{writer.path} was played in another environment: in {stored.scenario.id}, {change}. "

@@ -5,12 +5,13 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, asdict, dataclass, field
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import Field
 
 from ...analyses.showing import Shown
-from ..arguments import whole
-from ..conversations.fields import Fields
-from ..errors import InputError
+from ..core import InputError, check_int, validate
+from ..files.fields import Fields
 from ..files.records import unwrapped
 from ..files.sources import source_values
 from ..files.values import Place, fold, shown
@@ -30,7 +31,7 @@ class Scenario(Shown):
         metadata: Further columns of the results, for slicing. The environment is not sent them.
     """
 
-    seed: int
+    seed: Annotated[int, Field(ge=0, le=LARGEST_SEED)]
     task_id: str | None = None
     family: str | None = None
     _: KW_ONLY
@@ -38,7 +39,7 @@ class Scenario(Shown):
     metadata: Mapping[str, Any] = field(default_factory=dict, hash=False, repr=False)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "seed", whole("seed", self.seed, least=0, most=LARGEST_SEED))
+        validate(self)
         for name in ("task_id", "family", "group"):
             if not isinstance(value := getattr(self, name), str | None):
                 raise InputError(f"{name}= needs text, not {shown(value)}.")
@@ -75,7 +76,7 @@ def load_scenarios(path: Any, *, limit: int | None = None, shared_profiles: bool
     if not scenarios:
         name = path if isinstance(path, str | os.PathLike) else "The data"
         raise InputError(f"{name} holds no scenarios. Check that it is the one you meant.")
-    return scenarios if limit is None else _spread(scenarios)[: whole("limit", limit, least=1)]
+    return scenarios if limit is None else _spread(scenarios)[: check_int("limit", limit, least=1)]
 
 
 def reset_of(scenario: Scenario) -> dict[str, Any]:

@@ -7,10 +7,10 @@ from contextlib import AbstractAsyncContextManager, suppress
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from ..errors import InputError
+from ..core import InputError
 from ..files.values import Place, plain, shown
 
-Exchange = Callable[[Mapping[str, Any]], Awaitable[str | bytes]]
+Transport = Callable[[Mapping[str, Any]], Awaitable[str | bytes]]
 ACTION_TOOL = "act"  # stands for the one action of an environment that has no tools
 MAX_ERROR_CHARACTERS = 1000
 _ENVELOPE = {"content", "structured_content", "structuredContent", "data", "meta", "_meta", "is_error", "isError"}
@@ -51,17 +51,17 @@ class Environment(Protocol):
     @property
     def address(self) -> str: ...
 
-    def session(self, reset: Mapping[str, Any]) -> AbstractAsyncContextManager["Session"]:
+    def session(self, reset: Mapping[str, Any]) -> AbstractAsyncContextManager["EnvSession"]:
         """Wait for room, and give a fresh environment that has been reset."""
         ...
 
 
-class Session:
+class EnvSession:
     """One episode's environment."""
 
     opening: Observation
 
-    def __init__(self, exchange: Exchange, action_schema: Callable[[], Awaitable[Any]] | None = None) -> None:
+    def __init__(self, exchange: Transport, action_schema: Callable[[], Awaitable[Any]] | None = None) -> None:
         self._exchange, self._action_schema = exchange, action_schema
         self._has_tools = True
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import pandas as pd
 
-from ..errors import InputError
+from ..core import InputError
 from .numbers import MISSING, TRUTH, read_numbers
-from .values import Place, fold, shown, whole
+from .values import Place, as_int, fold, shown
 
 _CANONICAL = re.compile(r"-?(0|[1-9]\d{0,14})(\.\d+(e[+-]\d\d)?|e-\d\d)?", re.ASCII)
 
@@ -42,7 +42,7 @@ class Columns:
         for position, cell in enumerate(self.table[name]):
             if isinstance(cell, list | dict):
                 raise self.error(name, position, f"{shown(cell)} is not a name. Give one value a row.")
-            text = "" if cell is None else str(whole(cell)).strip()
+            text = "" if cell is None else str(as_int(cell)).strip()
             if required and not text:
                 raise self.error(name, position, "the value is missing. Fill it in, or remove the row.")
             texts.append(text or None)
@@ -61,7 +61,7 @@ class Columns:
     def integers(self, name: str) -> pd.Series:
         numbers = self.numbers(name)
         for position, number in enumerate(numbers):
-            if not math.isnan(number) and not isinstance(whole(number), int):
+            if not math.isnan(number) and not isinstance(as_int(number), int):
                 raise self.error(name, position, f"{number:g} is not a whole number. Count in whole numbers.")
         return numbers.astype("Int64" if numbers.hasnans else "int64")
 

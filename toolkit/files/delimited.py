@@ -10,7 +10,7 @@ from itertools import islice
 
 import pandas as pd
 
-from ..errors import InputError
+from ..core import InputError
 from .records import MAX_LINE, refuse_long_lines
 from .spreadsheets import unguarded
 from .values import Place, fold, shown

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from ..errors import InputError
+from ..core import InputError
 from .text import FilePath, decode, read_bytes
 from .values import TOO_DEEP, Place, plain, shown
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from ..errors import InputError
+from ..core import InputError
 from .columns import Columns
 from .tables import read_table
 from .text import FilePath

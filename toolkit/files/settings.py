@@ -3,12 +3,17 @@
 import difflib
 import re
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
-import yaml
+from ruamel import yaml
+from ruamel.yaml.composer import Composer
+from ruamel.yaml.constructor import SafeConstructor
+from ruamel.yaml.error import MarkedYAMLError
+from ruamel.yaml.resolver import VersionedResolver
+from ruamel.yaml.tag import Tag
 
-from ..errors import InputError
+from ..core import InputError, valid_unicode
 from .text import FilePath, decode, read_bytes
 from .values import MAX_DEPTH, fold, shown
 
@@ -30,22 +35,27 @@ _PLAIN = {
 }
 
 
-class _Loader(yaml.SafeLoader):
-    """Reads `yes`, `no`, dates and `1:30` as text, and refuses a key that is given twice or a file that swells."""
+class _Resolver(VersionedResolver):
+    """Reads only JSON's plain values as such, so that a date or `007` stays text."""
 
-    def __init__(self, text: str) -> None:
-        super().__init__(text)
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
+        if kind is not yaml.ScalarNode or not implicit[0]:
+            return super().resolve(kind, value, implicit)
+        name = next((name for name, pattern in _PLAIN.items() if re.fullmatch(pattern, value)), "str")
+        return Tag(suffix=_TAG + name)
+
+
+class _Composer(Composer):
+    """Refuses a key that is given twice, and a file that swells past the limits."""
+
+    def __init__(self, loader: Any) -> None:
+        super().__init__(loader)
         self._depth, self._values = 0, 0
         self._sizes: dict[int, int] = {}
 
-    def resolve(self, kind: Any, value: Any, implicit: Any) -> str:
-        if kind is not yaml.ScalarNode or not implicit[0]:
-            return super().resolve(kind, value, implicit)
-        return _TAG + next((name for name, pattern in _PLAIN.items() if re.fullmatch(pattern, value)), "str")
-
     def compose_node(self, parent: Any, index: Any) -> Any:
         """An alias counts as all that it stands for, and one within its own anchor as endless."""
-        event, before = self.peek_event(), self._values
+        event, before = self.parser.peek_event(), self._values
         self._depth += 1
         if self._depth > MAX_DEPTH:
             raise _refusal(f"it is nested more than the limit of {MAX_DEPTH} levels deep", event)
@@ -65,13 +75,15 @@ class _Loader(yaml.SafeLoader):
             seen.add(key.value)
         return node
 
+
+class _Constructor(SafeConstructor):
     def construct_scalar(self, node: Any) -> Any:
         """JSON writes a character such as an emoji as two escapes, which are joined here."""
-        return str(super().construct_scalar(node)).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+        return valid_unicode(str(super().construct_scalar(node)))
 
 
-def _refusal(problem: str, place: Any) -> yaml.MarkedYAMLError:
-    return yaml.MarkedYAMLError(problem=problem, problem_mark=place.start_mark)
+def _refusal(problem: str, place: Any) -> MarkedYAMLError:
+    return MarkedYAMLError(problem=problem, problem_mark=place.start_mark)
 
 
 @dataclass(frozen=True)
@@ -82,16 +94,17 @@ class Setting:
     line: int
     key: str
     _node: yaml.Node
+    _constructor: SafeConstructor
 
     @property
     def value(self) -> Any:
         """The value as plain data."""
-        return _Loader("").construct_document(self._node)
+        return self._constructor.construct_document(self._node)
 
     @property
     def text(self) -> str | None:
         """A single value as it was typed, so that the name `4.10` stays "4.10". None for a list or a mapping."""
-        return _Loader("").construct_scalar(self._node) if isinstance(self._node, yaml.ScalarNode) else None
+        return self._constructor.construct_scalar(self._node) if isinstance(self._node, yaml.ScalarNode) else None
 
     @property
     def quoted(self) -> bool:
@@ -107,8 +120,8 @@ class Setting:
             if self.value is None:
                 return {}
             raise self.error(f"{owner or self.key} needs keys with values, each as `key: value`.")
-        keys = [(Setting(self.source, key.start_mark.line + 1, "", key), node) for key, node in self._node.value]
-        found = {str(key.text): Setting(self.source, key.line, str(key.text), node) for key, node in keys}
+        keys = [(replace(self, line=key.start_mark.line + 1, _node=key), node) for key, node in self._node.value]
+        found: dict[str, Setting] = {str(key.text): replace(key, key=str(key.text), _node=node) for key, node in keys}
         for key, setting in found.items():
             if known is not None and key not in known:
                 fix = "Put a space after the colon." if ":" in key else suggestion(key, known)
@@ -118,7 +131,7 @@ class Setting:
     def entries(self) -> list["Setting"]:
         """Return a list's values. One value alone is a list of one."""
         if isinstance(self._node, yaml.SequenceNode):
-            return [Setting(self.source, node.start_mark.line + 1, self.key, node) for node in self._node.value]
+            return [replace(self, line=node.start_mark.line + 1, _node=node) for node in self._node.value]
         return [] if self.value is None else [self]
 
     def walk(self) -> Iterator["Setting"]:
@@ -143,12 +156,13 @@ def suggestion(word: str, known: Collection[str]) -> str:
 def read_settings(path: FilePath) -> Setting | None:
     """Return the whole of a file, or None if it is empty."""
     text = decode(read_bytes(path, MAX_BYTES), str(path))
+    loader = yaml.YAML(typ="safe", pure=True)
+    loader.Resolver, loader.Composer, loader.Constructor = _Resolver, _Composer, _Constructor
     try:
-        loader = _Loader(text.expandtabs(2) if text.lstrip().startswith("{") else text)
-        if (node := loader.get_single_node()) is None:
+        if (node := loader.compose(text.expandtabs(2) if text.lstrip().startswith("{") else text)) is None:
             return None
-        loader.construct_document(node)  # which also writes out each `<<`
-    except yaml.MarkedYAMLError as error:
+        loader.constructor.construct_document(node)  # which also writes out each `<<`
+    except MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         within = error.context_mark and f", {error.context} from line {error.context_mark.line + 1}"
         fix = next((fix for sign, fix in _FIXES.items() if sign in str(error.problem)), "Correct the YAML")
@@ -158,4 +172,4 @@ def read_settings(path: FilePath) -> Setting | None:
         raise InputError(f"{path}{line}: {error.problem!s:.200}{within or ''}. {fix}.") from None
     except (yaml.YAMLError, ValueError, LookupError, AttributeError) as error:  # the last three from a misused tag
         raise InputError(f"{path} cannot be read as YAML: {str(error)[:200]}. Correct it.") from None
-    return Setting(str(path), node.start_mark.line + 1, "", node)
+    return Setting(str(path), node.start_mark.line + 1, "", node, loader.constructor)

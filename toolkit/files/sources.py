@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from ..errors import InputError
+from ..core import InputError
 from .tables import frame_records, read_rows
 from .values import Place, plain, shown
 

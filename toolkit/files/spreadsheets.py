@@ -11,7 +11,7 @@ from typing import Any
 
 import pandas as pd
 
-from ..errors import InputError
+from ..core import InputError
 from .text import FilePath
 from .values import Place, plain, shown
 from .writing import replacing

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from ..errors import InputError
+from ..core import InputError
 from .delimited import parse_delimited
 from .records import as_record, is_json, json_values, unwrapped
 from .spreadsheets import is_guarded

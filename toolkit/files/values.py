@@ -7,11 +7,10 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from ..errors import InputError
+from ..core import InputError, valid_unicode
 
 MAX_DEPTH = 100
 TOO_DEEP = f"values are nested more than the limit of {MAX_DEPTH} levels deep. Flatten them."
-_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class Place(NamedTuple):
@@ -45,7 +44,7 @@ def shown(value: Any) -> str:
     return quoter.repr(value)
 
 
-def whole(value: Any) -> Any:
+def as_int(value: Any) -> Any:
     """Return 3 for 3.0, which is how pandas saves the integers of a column with gaps."""
     return int(value) if isinstance(value, float) and value.is_integer() and abs(value) <= 2**53 else value
 
@@ -56,9 +55,7 @@ def plain(value: Any, place: Place, depth: int = 0) -> Any:
     Half a surrogate pair, as left by cutting an emoji in two, becomes U+FFFD: no server or database can take it.
     """
     if isinstance(value, str):
-        if not value.isascii() and _SURROGATE.search(value):
-            return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
-        return str.__str__(value)
+        return valid_unicode(str.__str__(value))
     if value is None or isinstance(value, int):
         return value
     if isinstance(value, float):

@@ -7,8 +7,7 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from ...analyses.showing import Shown
-from ..conversations.conversation import Reference
-from ..endpoints.reply import Reply
+from ..core import Reference, Reply
 
 
 @dataclass(frozen=True)

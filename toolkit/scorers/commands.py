@@ -6,9 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ...analyses.showing import Shown
-from ..conversations.conversation import Reference
-from ..endpoints.reply import Reply
-from ..errors import InputError
+from ..core import InputError, Reference, Reply
 from .calls import calls, parse_arguments
 
 _PLAIN_NAMES = """

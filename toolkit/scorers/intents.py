@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from ...analyses.showing import Shown
-from ..conversations.conversation import Reference
-from ..endpoints.reply import Reply
+from ..core import Reference, Reply
 
 _CODE = r"(I\d{3})\b"
 _DECLARED = re.compile(r"\bintent:\s*+" + _CODE, re.IGNORECASE)

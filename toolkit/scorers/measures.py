@@ -4,8 +4,7 @@ from dataclasses import dataclass
 from typing import ClassVar, Literal
 
 from ...analyses.showing import Shown
-from ..endpoints.reply import Reply
-from ..errors import InputError
+from ..core import InputError, Reply
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,11 @@
 """What a scorer is."""
 
-from typing import TYPE_CHECKING, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
-from ..conversations.conversation import Reference
-from ..endpoints.reply import Reply
+from ..core import Reference, Reply
 
 if TYPE_CHECKING:
     import pandas as pd
-
-    from ..runs.run import Run
 
 
 class Scorer(Protocol):
@@ -39,7 +36,7 @@ class RunScorer(Protocol):
     columns `unit`, `bounds`, `higher_is_better` and `caveat`, each with one value for a metric.
     """
 
-    def _score_run(self, run: "Run", /) -> "pd.DataFrame": ...
+    def _score_run(self, run: Any, /) -> "pd.DataFrame": ...
 
 
 AnyScorer = Scorer | ReplyScorer | RunScorer

@@ -9,8 +9,7 @@ from itertools import groupby
 from typing import ClassVar
 
 from ...analyses.showing import Shown
-from ..conversations.conversation import Reference
-from ..endpoints.reply import Reply
+from ..core import Reference, Reply
 
 # Scripts that put no spaces between words (or, in Korean, before particles): each character is a word.
 _UNSPACED = (

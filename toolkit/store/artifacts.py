@@ -1,24 +1,30 @@
 """What a workload keeps beside a row's reply, such as a grade or an episode's trace."""
 
-import json
 import sqlite3
-import zlib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from .database import opened
-
-RowKey = tuple[str, str, int, int]  # condition, case, sample, turn
+from ..core import RowKey
+from .codecs import packed, unpacked
+from .database import edited, opened
 
 
 def save_artifact(connection: sqlite3.Connection, kind: str, row: RowKey, value: Any) -> None:
     """Keep a JSON value for a row, in place of any earlier one of its kind."""
-    packed = zlib.compress(json.dumps(value).encode(), 1)
-    connection.execute("INSERT OR REPLACE INTO artifacts VALUES (?, ?, ?, ?, ?, ?)", (kind, *row, packed))
+    connection.execute("INSERT OR REPLACE INTO artifacts VALUES (?, ?, ?, ?, ?, ?)", (kind, *row, packed(value)))
 
 
-def read_artifacts(path: Path, kind: str) -> dict[RowKey, Any]:
-    """Return every row's value of one kind."""
-    query = "SELECT condition, case_id, sample, turn, value FROM artifacts WHERE kind = ?"
+def save_artifacts(path: Path, values: Mapping[tuple[str, RowKey], Any]) -> None:
+    """Keep values by kind and row, in one short write."""
+    with edited(path) as connection:
+        for (kind, key), value in values.items():
+            save_artifact(connection, kind, key, value)
+
+
+def read_artifacts(path: Path, kind: str, case: str | None = None) -> dict[RowKey, Any]:
+    """Return every row's value of one kind, or only those of the cases with this id or item."""
+    query = "SELECT condition, case_id, sample, turn, value FROM artifacts WHERE kind = ?1"
+    query += " AND (?2 IS NULL OR case_id IN (SELECT id FROM cases WHERE ?2 IN (id, item)))"
     with opened(path) as connection:
-        return {tuple(key): json.loads(zlib.decompress(value)) for *key, value in connection.execute(query, (kind,))}
+        return {RowKey(*key): unpacked(value) for *key, value in connection.execute(query, (kind, case))}

@@ -2,10 +2,11 @@
 
 import hashlib
 import json
-import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
+
+from .codecs import packed, unpacked
 
 _in_order = json.JSONEncoder(sort_keys=True).encode
 
@@ -31,7 +32,7 @@ class Case:
 
     def payload(self) -> bytes:
         """Return the content and details as they are stored: JSON, compressed with zlib."""
-        return zlib.compress(json.dumps([dict(self.content), dict(self.details)]).encode(), 1)
+        return packed([dict(self.content), dict(self.details)])
 
 
 def unpack(payload: bytes) -> tuple[Mapping[str, Any], Mapping[str, Any]]:
@@ -48,7 +49,7 @@ class _Packed(Mapping[str, Any]):
 
     def _fields(self) -> dict[str, Any]:
         if isinstance(payload := self._shared[0], bytes):
-            self._shared[0] = json.loads(zlib.decompress(payload))
+            self._shared[0] = unpacked(payload)
         return self._shared[0][self._part]
 
     def __getitem__(self, name: str) -> Any:

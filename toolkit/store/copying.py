@@ -1,14 +1,42 @@
-"""Copying arms from one store into another, with the record of how they were made."""
+"""Adding arms that were made elsewhere: by another tool, or in another store."""
 
+import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from ..core import Reply, RowKey
+from .artifacts import save_artifact
+from .cases import Case
 from .database import opened
 from .labels import copy_labels
 from .reader import Contents
-from .writer import Writer
+from .writer import Writer, launch
+
+
+class ImportedArm(NamedTuple):
+    """Replies by case, sample and turn. `identity` is hashed, so that only the very same ones can be imported again."""
+
+    replies: Mapping[tuple[str, int, int], Reply]
+    identity: object
+    settings: Mapping[str, Any] = {}
+    artifacts: Mapping[tuple[str, RowKey], Any] = {}
+
+
+def import_arms(path: Path, workload: str, cases: Iterable[Case], arms: Mapping[str, ImportedArm]) -> None:
+    """Add arms to a store, all or none."""
+    with launch(path, workload) as writer, writer.transaction():
+        writer.add_cases(cases)
+        writer.begin({"imported": list(arms)})
+        for name, arm in arms.items():
+            digest = hashlib.sha256(repr(arm.identity).encode()).hexdigest()[:16]
+            writer.add_condition(name, {"imported": digest, **arm.settings})
+            writer.plan({(name, case, sample) for case, sample, _ in arm.replies})
+            for place, reply in arm.replies.items():
+                writer.save(RowKey(name, *place), reply)
+            for (kind, key), value in arm.artifacts.items():
+                save_artifact(writer.connection, kind, key, value)
 
 
 def copy_arms(path: Path, contents: Contents, names: Mapping[str, str], writer: Writer) -> None:
@@ -17,8 +45,8 @@ def copy_arms(path: Path, contents: Contents, names: Mapping[str, str], writer: 
     (offset,) = target.execute("SELECT coalesce(max(id), 0) FROM launches").fetchone()
     for key, value in contents.meta.items():
         writer.fix(key, value, f"cannot join runs whose {key} differs.")
-    for launch in contents.launches:
-        record = _renamed(launch, names)
+    for each in contents.launches:
+        record = _renamed(each, names)
         row = (record.pop("launch") + offset, record.pop("started"), record.pop("outcome"), json.dumps(record))
         target.execute("INSERT INTO launches VALUES (?, ?, ?, ?)", row)
     for name, arm in contents.arms.items():

@@ -11,8 +11,9 @@ from pathlib import Path
 import filelock
 import psutil
 
-from ..errors import StoreError
+from ..core import StoreError
 
+DatabaseError = sqlite3.Error
 APPLICATION_ID = 0x44505459  # "DPTY"
 BUSY_SECONDS = 30.0
 CUT_SHORT = "cut short"  # the outcome of a launch that could not record its own: a kill, a crash or a full disk
@@ -145,6 +146,11 @@ def transaction(connection: sqlite3.Connection, write: bool = True) -> Iterator[
     connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
     with connection:
         yield
+
+
+def is_begun(path: Path) -> bool:
+    """Return whether anything has been written at a store's path."""
+    return path.exists() and path.stat().st_size > 0
 
 
 def is_store(path: Path) -> bool:

@@ -12,10 +12,9 @@ from typing import Any
 import pandas as pd
 
 from ...analyses.arguments import listing
-from ..errors import InputError
+from ..core import InputError, RowKey
 from .database import edited, opened
 
-Place = tuple[str, str, int, int]  # condition, case, sample, turn; a pair is filed under its candidate
 Record = Mapping[str, Any]
 _SAVE = "INSERT OR REPLACE INTO labels VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
 _ROWS = """
@@ -24,16 +23,19 @@ _ROWS = """
 """
 
 
-def save_label(path: Path, name: str, question: Record, rater: str, places: Iterable[Place], answer: Record) -> None:
-    """Save one answer for some replies, in place of the rater's earlier one. An answer with no `label` is a skip."""
+def save_label(path: Path, name: str, question: Record, rater: str, keys: Iterable[RowKey], answer: Record) -> None:
+    """Save one answer for some replies, in place of the rater's earlier one. An answer with no `label` is a skip.
+
+    A pair is filed under its candidate.
+    """
     with edited(path) as connection:
         if not _admit(connection, name, question):
             raise InputError("Another question has been saved under this name meanwhile. Start again with a new name=.")
         now, text = time.time(), json.dumps(answer)
-        connection.executemany(_SAVE, [(name, rater, *place, now, text) for place in places])
+        connection.executemany(_SAVE, [(name, rater, *key, now, text) for key in keys])
 
 
-def read_answers(path: Path, name: str, question: Record, rater: str) -> dict[Place, Record]:
+def read_answers(path: Path, name: str, question: Record, rater: str) -> dict[RowKey, Record]:
     """Return a rater's answers so far. Labels for another question never join them."""
     with opened(path) as connection:
         saved = _questions(connection).get(name, question)
@@ -44,7 +46,7 @@ def read_answers(path: Path, name: str, question: Record, rater: str) -> dict[Pl
             f"The labels named {listing([name])} answer another question: they differ in {listing(changed)}. "
             "Ask the same as before, or pass a new name=."
         )
-    return {(row[0], row[1], row[2], row[3]): json.loads(row[4]) for row in rows}
+    return {RowKey(*row[:4]): json.loads(row[4]) for row in rows}
 
 
 def read_labels(path: Path, name: str | None, metric: str | None) -> pd.DataFrame:

@@ -1,68 +1,77 @@
-"""An episode in a store. Turn 1 is the episode's own row, with its trace; move n is the row of turn n + 1."""
+"""Rows of many moves, such as episodes. Turn 1 sums them up and has the trace, and move n is turn n + 1."""
 
 import hashlib
 import json
-import zlib
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ..endpoints.reply import Reply
+from ..core import JobKey, Reply, RowKey
 from .artifacts import save_artifact
-from .database import opened, transaction
-from .writer import JobKey, Writer
+from .codecs import reply_in, unpacked
+from .database import opened
+from .writer import Writer
 
 TRACE, REQUEST = "trace", "request"
 _OF_JOB = "(condition, case_id, sample) = (?, ?, ?)"
 
 
-def paid_reply(writer: Writer, job: JobKey, move: int, request: Mapping[str, Any]) -> Reply | None:
-    """Return the reply that an earlier try at this episode got to the very same request, if there is one."""
-    query = f"SELECT value FROM artifacts WHERE kind = ? AND {_OF_JOB} AND turn = ?"
-    row = writer.connection.execute(query, (REQUEST, *job, move + 1)).fetchone()
-    return writer.reply(job, move + 1) if row and _unpacked(row[0]) == _digest(request) else None
+@dataclass(frozen=True)
+class MoveSlot:
+    """Where one move is kept. A policy's move has no `request`."""
+
+    writer: Writer
+    job: JobKey
+    move: int
+    request: Mapping[str, Any] | None = None
+
+    def load(self) -> Reply | None:
+        """Return the reply that an earlier try at this job got to the very same request, if there is one."""
+        query = f"SELECT value FROM artifacts WHERE kind = ? AND {_OF_JOB} AND turn = ?"
+        row = self.writer.connection.execute(query, (REQUEST, *self._key)).fetchone()
+        return self.writer.reply(self._key) if row and unpacked(row[0]) == self._digest() else None
+
+    async def save(self, reply: Reply) -> None:
+        """Store the move at once. Any that an earlier try made from here on belong to another course of events."""
+        with self.writer.transaction():
+            _drop_moves(self.writer, self.job, self.move - 1)
+            self.writer.save(self._key, reply)
+            if self.request is not None and reply.status == "ok":
+                save_artifact(self.writer.connection, REQUEST, self._key, self._digest())
+
+    @property
+    def _key(self) -> RowKey:
+        return RowKey(*self.job, self.move + 1)
+
+    def _digest(self) -> str:
+        return hashlib.sha256(json.dumps(self.request, sort_keys=True).encode()).hexdigest()
 
 
-def save_move(writer: Writer, job: JobKey, move: int, reply: Reply, request: Mapping[str, Any] | None = None) -> None:
-    """Store a move at once. Any that an earlier try made from here on belong to another course of the episode."""
-    with transaction(writer.connection):
-        drop_moves(writer, job, move - 1)
-        writer.save(job, move + 1, reply)
-        if request is not None and reply.status == "ok":
-            save_artifact(writer.connection, REQUEST, (*job, move + 1), _digest(request))
+def save_trace(writer: Writer, job: JobKey, trace: Mapping[str, Any], moves: int | None) -> None:
+    """Store a job's trace. If it was finished in so many `moves`, later ones of earlier tries are dropped."""
+    if moves is not None:
+        _drop_moves(writer, job, moves)
+    save_artifact(writer.connection, TRACE, RowKey(*job, 1), trace)
 
 
-def drop_moves(writer: Writer, job: JobKey, keep: int) -> None:
-    """Remove all but an episode's first moves."""
-    writer.connection.execute(f"DELETE FROM replies WHERE {_OF_JOB} AND turn > ?", (*job, keep + 1))
-    writer.connection.execute(
-        f"DELETE FROM artifacts WHERE kind = ? AND {_OF_JOB} AND turn > ?", (REQUEST, *job, keep + 1)
-    )
-
-
-def find_traces(path: Path, condition: str, name: str, sample: int) -> dict[str, Any]:
-    """Return the traces of the cases with this id or item, by id."""
-    query = (
-        "SELECT case_id, value FROM artifacts WHERE (kind, condition, sample) = (?1, ?2, ?3) "
-        "AND case_id IN (SELECT id FROM cases WHERE ?4 IN (id, item))"
-    )
+def read_moves(path: Path, job: JobKey) -> list[Reply]:
+    """Return the replies behind a job's moves, which hold their reasoning and log-probabilities."""
     with opened(path) as connection:
-        return {case: _unpacked(value) for case, value in connection.execute(query, (TRACE, condition, sample, name))}
+        rows = connection.execute(f"SELECT * FROM replies WHERE {_OF_JOB} AND turn > 1 ORDER BY turn", job)
+        return list(map(reply_in, rows))
 
 
-def best_scored(writer: Writer, count: int) -> list[Any]:
-    """Return the traces of a few finished episodes. High rewards come first: they show most of the rules."""
+def finished_traces(writer: Writer, count: int) -> list[Any]:
+    """Return the traces of the first few jobs that succeeded."""
     query = (
         "SELECT value FROM artifacts JOIN replies USING (condition, case_id, sample, turn) "
-        "WHERE kind = ? AND status = 'ok' ORDER BY case_id LIMIT 100"
+        "WHERE kind = ? AND status = 'ok' ORDER BY case_id LIMIT ?"
     )
-    traces = [_unpacked(value) for (value,) in writer.connection.execute(query, (TRACE,))]
-    return sorted(traces, key=lambda trace: -trace["reward"])[:count]
+    return [unpacked(value) for (value,) in writer.connection.execute(query, (TRACE, count))]
 
 
-def _digest(request: Mapping[str, Any]) -> str:
-    return hashlib.sha256(json.dumps(request, sort_keys=True).encode()).hexdigest()
-
-
-def _unpacked(value: bytes) -> Any:
-    return json.loads(zlib.decompress(value))
+def _drop_moves(writer: Writer, job: JobKey, keep: int) -> None:
+    later = f"{_OF_JOB} AND turn > ?"
+    writer.connection.execute(f"DELETE FROM replies WHERE {later}", (*job, keep + 1))
+    writer.connection.execute(f"DELETE FROM artifacts WHERE kind = ? AND {later}", (REQUEST, *job, keep + 1))

@@ -3,25 +3,29 @@
 import json
 import math
 import sqlite3
-from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from ..endpoints.reply import Reply
+from ..core import KEY, JobKey, Reply, RowKey
 from .cases import Case, data_hash, unpack
 from .database import opened
 
-KEY = ["condition", "case", "turn", "sample"]
 REPLY_COLUMNS = [
     *("status", "error", "content", "reasoning", "tool_calls", "finish_reason"),
     *("prompt_tokens", "cached_tokens", "completion_tokens", "started", "latency", "ttft", "tpot"),
-    *("attempts", "url", "moved", "model", "system_fingerprint", "logprobs"),
+    *("attempts", "url", "moved", "model", "system_fingerprint"),
 ]
+# Log-probabilities can be most of a store, so a row only says where its own are.
+_LOGPROBS_ROW = "CASE WHEN replies.logprobs IS NOT NULL THEN replies.rowid END"
+_LOGPROBS_BATCH = 8
 UNFINISHED = ("pending", "cancelled")
-_TYPES = dict.fromkeys(["prompt_tokens", "cached_tokens", "completion_tokens", "attempts"], "Int64")
+_TYPES = dict.fromkeys(["prompt_tokens", "cached_tokens", "completion_tokens", "attempts", "logprobs_row"], "Int64")
 _TYPES |= dict.fromkeys(["started", "latency", "ttft", "tpot"], "float64")
 _TYPES |= dict.fromkeys(["turn", "sample", "launch"], "int64")
 _TYPES |= {"moved": "boolean"}
@@ -35,7 +39,7 @@ _PLANNED = f"""
     SELECT jobs.condition, cases.item, jobs.case_id, turns.turn, jobs.sample,
         coalesce(replies.launch, jobs.launch),
         coalesce(status, CASE WHEN launches.outcome IS NULL THEN 'pending' ELSE 'cancelled' END),
-        {", ".join(f"replies.{name}" for name in REPLY_COLUMNS[1:])}
+        {", ".join(f"replies.{name}" for name in REPLY_COLUMNS[1:])}, {_LOGPROBS_ROW}
     FROM jobs
     JOIN cases ON cases.id = jobs.case_id
     JOIN conditions ON conditions.name = jobs.condition
@@ -48,15 +52,16 @@ _PLANNED = f"""
 # An episode's moves can't be planned, so they follow its one planned row. Here they are numbered from 1, and an
 # episode that is unfinished or failed between moves has one more row, which says so.
 _MOVES = f"""
-    WITH episodes(condition, item, case_id, turn, sample, launch, {", ".join(REPLY_COLUMNS)}) AS ({_PLANNED})
+    WITH episodes(condition, item, case_id, turn, sample, launch, {", ".join(REPLY_COLUMNS)}, logprobs_row)
+    AS ({_PLANNED})
     SELECT moves.* FROM (
-        SELECT condition, item, case_id, turn - 1 AS turn, sample, launch, {", ".join(REPLY_COLUMNS)}
+        SELECT condition, item, case_id, turn - 1 AS turn, sample, launch, {", ".join(REPLY_COLUMNS)}, {_LOGPROBS_ROW}
         FROM replies JOIN cases ON cases.id = case_id WHERE turn > 1
         UNION ALL
         SELECT condition, item, case_id, (
             SELECT count(*) + 1 FROM replies WHERE turn > 1
             AND (condition, case_id, sample) = (episodes.condition, episodes.case_id, episodes.sample)
-        ), sample, launch, status, error{", NULL" * len(REPLY_COLUMNS[2:])}
+        ), sample, launch, status, error{", NULL" * len(REPLY_COLUMNS[1:])}
         FROM episodes WHERE status != 'ok' AND NOT EXISTS (
             SELECT 1 FROM replies WHERE turn > 1 AND status != 'ok'
             AND (condition, case_id, sample) = (episodes.condition, episodes.case_id, episodes.sample)
@@ -79,6 +84,20 @@ class Arm:
     """The model as the server named it."""
     repeat_of: str | None
 
+    @property
+    def player(self) -> str:
+        """The model or the policy that answered."""
+        return self.model or self.settings.get("model") or self.settings.get("policy", "")
+
+    @property
+    def urls(self) -> tuple[str, ...]:
+        return urls_of(self.endpoint)
+
+    @property
+    def served(self) -> tuple[tuple[str, ...], str | None]:
+        """Its endpoint's URLs and model."""
+        return self.urls, self.endpoint.get("model")
+
 
 @dataclass(frozen=True)
 class Contents:
@@ -92,15 +111,60 @@ class Contents:
 
 @dataclass(frozen=True)
 class Snapshot(Contents):
-    """A store's plan, cases and replies."""
+    """A store's plan, cases and replies. Log-probabilities stay in the file until they are asked for."""
 
+    path: Path
     cases: dict[str, Case]
     rows: pd.DataFrame
-    """`condition, item, case, turn, sample, launch` and `REPLY_COLUMNS`, for every planned turn."""
+    """`condition, item, case, turn, sample, launch`, `REPLY_COLUMNS` and `logprobs_row`, for every planned turn."""
+
+    def planned(self, condition: str) -> pd.DataFrame:
+        """Return an arm's rows."""
+        return self._by_arm.get(condition, self._no_rows)[0]
 
     def replies(self, condition: str) -> pd.DataFrame:
         """Return an arm's successful rows."""
-        return self.rows[(self.rows["condition"] == condition) & (self.rows["status"] == "ok")]
+        return self._by_arm.get(condition, self._no_rows)[1]
+
+    def logprobs(self, rows: pd.DataFrame) -> Iterator[list[dict[str, Any]] | None]:
+        """Yield each row's log-probabilities. Few are in memory at once, and the store is not held open meanwhile."""
+        places, stored = rows["logprobs_row"].fillna(0).tolist(), {}
+        for start in range(0, len(places), _LOGPROBS_BATCH):
+            if any(batch := places[start : start + _LOGPROBS_BATCH]):
+                query = f"SELECT rowid, logprobs FROM replies WHERE rowid IN ({', '.join('?' * len(batch))})"
+                with opened(self.path) as connection:
+                    stored = dict(connection.execute(query, batch).fetchall())
+            yield from (json.loads(text) if (text := stored.get(place)) else None for place in batch)
+
+    def as_replies(self, rows: pd.DataFrame, logprobs: bool = False) -> Iterator[Reply]:
+        """Yield each row as a `Reply`, with its log-probabilities only if they are asked for."""
+        cells = rows[REPLY_COLUMNS].astype(object)
+        tokens = self.logprobs(rows) if logprobs else repeat(None)
+        for values, own in zip(cells.where(cells.notna(), None).itertuples(False, None), tokens, strict=False):
+            known = {name: value for name, value in zip(REPLY_COLUMNS, values, strict=True) if value is not None}
+            yield Reply(**known, logprobs=own)
+
+    def cache_share(self, condition: str) -> float:
+        """Return the share of an arm's prompt tokens that were cached: by its replies, else by the server's count."""
+        rows = self.planned(condition).dropna(subset=["cached_tokens", "prompt_tokens"])
+        counts = [(rows["cached_tokens"].sum(), rows["prompt_tokens"].sum())]
+        if rows.empty:
+            counts += [launch.get("cache_counters", {}).get(condition, (0, 0)) for launch in self.launches]
+        hits, tokens = map(sum, zip(*counts, strict=True))
+        return hits / tokens if tokens else math.nan
+
+    @cached_property
+    def _by_arm(self) -> dict[Any, tuple[pd.DataFrame, pd.DataFrame]]:
+        return {name: (rows, rows[rows["status"] == "ok"]) for name, rows in self.rows.groupby("condition", sort=False)}
+
+    @cached_property
+    def _no_rows(self) -> tuple[pd.DataFrame, pd.DataFrame]:
+        return self.rows.iloc[:0], self.rows.iloc[:0]
+
+
+def keys_of(rows: pd.DataFrame) -> list[RowKey]:
+    """Return the key of each of a table's rows."""
+    return list(map(RowKey, *(rows[name].tolist() for name in KEY)))
 
 
 def read_contents(path: Path) -> Contents:
@@ -119,36 +183,26 @@ def read_snapshot(path: Path, moves: bool = False) -> Snapshot:
         }
         connection.row_factory = None
         records = connection.execute(_MOVES if moves else _PLANNED).fetchall()
-    columns = ["condition", "item", "case", "turn", "sample", "launch", *REPLY_COLUMNS]
+    columns = ["condition", "item", "case", "turn", "sample", "launch", *REPLY_COLUMNS, "logprobs_row"]
     rows = pd.DataFrame(records, columns=columns, dtype=object).astype(_TYPES)
-    rows["tool_calls"] = _decoded(rows["tool_calls"], "[]")
-    rows["logprobs"] = _decoded(rows["logprobs"], "null")
+    # As one array, JSON is decoded several times as fast as cell by cell.
+    calls = json.loads(f"[{','.join(cell or '[]' for cell in rows['tool_calls'].tolist())}]")
+    rows["tool_calls"] = pd.Series(calls, dtype=object)
     rows.loc[rows["status"] != "ok", ["content", "reasoning"]] = None
     _restore_zero_hits(rows)
-    return Snapshot(**vars(contents), cases=cases, rows=rows)
+    return Snapshot(**vars(contents), path=path, cases=cases, rows=rows)
 
 
-def replies_in(rows: pd.DataFrame) -> Iterator[Reply]:
-    """Return each of a snapshot's rows as a `Reply`."""
-    cells = rows[REPLY_COLUMNS].astype(object)
-    for values in cells.where(cells.notna(), None).itertuples(index=False, name=None):
-        yield Reply(**{name: value for name, value in zip(REPLY_COLUMNS, values, strict=True) if value is not None})
+def urls_of(endpoint: Mapping[str, Any]) -> tuple[str, ...]:
+    """Return the replicas of a stored endpoint."""
+    return (url,) if isinstance(url := endpoint.get("url", ()), str) else tuple(url)
 
 
-def cache_share(snapshot: Snapshot, condition: str) -> float:
-    """Return the share of an arm's prompt tokens that were cached: by its replies, else by the server's counters."""
-    rows = snapshot.rows[snapshot.rows["condition"] == condition].dropna(subset=["cached_tokens", "prompt_tokens"])
-    counts = [(rows["cached_tokens"].sum(), rows["prompt_tokens"].sum())]
-    if rows.empty:
-        counts += [launch.get("cache_counters", {}).get(condition, (0, 0)) for launch in snapshot.launches]
-    hits, tokens = map(sum, zip(*counts, strict=True))
-    return hits / tokens if tokens else math.nan
-
-
-def stored_reply(row: sqlite3.Row) -> Reply:
-    """Return a row of the `replies` table as a `Reply`."""
-    values = {field.name: row[field.name] for field in fields(Reply)}
-    return Reply(**values | {name: json.loads(values[name] or "null") for name in ("tool_calls", "logprobs")})
+def read_last_plan(path: Path) -> set[JobKey]:
+    """Return the jobs that the latest launch planned."""
+    query = "SELECT condition, case_id, sample FROM jobs WHERE launch = (SELECT max(id) FROM launches)"
+    with opened(path) as connection:
+        return set(map(tuple, connection.execute(query)))
 
 
 def _contents(connection: sqlite3.Connection) -> Contents:
@@ -166,11 +220,6 @@ def _contents(connection: sqlite3.Connection) -> Contents:
     }
     hashes = [(case, digest) for case, digest in connection.execute("SELECT id, hash FROM cases")]
     return Contents(meta, arms, launches, data_hash(hashes))
-
-
-def _decoded(cells: pd.Series, absent: str) -> pd.Series:
-    """Decode a column of JSON as one array, which is several times as fast as cell by cell."""
-    return pd.Series(json.loads(f"[{','.join(cell or absent for cell in cells.tolist())}]"), dtype=object)
 
 
 def _restore_zero_hits(rows: pd.DataFrame) -> None:

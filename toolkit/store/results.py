@@ -3,16 +3,19 @@
 import json
 import sqlite3
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
+from ..core import KEY
 from .database import edited, opened
-from .reader import KEY
 
-_ITEMS = "SELECT count(DISTINCT item) FROM cases WHERE id IN (SELECT case_id FROM jobs)"
+if TYPE_CHECKING:
+    from ...analyses import Hypothesis
+
+PLANNED_ITEMS = "SELECT count(DISTINCT item) FROM cases WHERE id IN (SELECT case_id FROM jobs)"
 
 
 def save_scores(path: Path, scored: pd.DataFrame, traits: Mapping[str, Mapping[str, Any]]) -> None:
@@ -22,7 +25,7 @@ def save_scores(path: Path, scored: pd.DataFrame, traits: Mapping[str, Mapping[s
             upsert = "INSERT INTO metrics VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET traits = ?2"
             connection.execute(upsert, (metric, json.dumps(described)))
             connection.execute("DELETE FROM scores WHERE metric = ?", (metric,))
-        insert = "INSERT INTO scores (condition, case_id, turn, sample, metric, score, status) VALUES (?,?,?,?,?,?,?)"
+        insert = "INSERT INTO scores (condition, case_id, sample, turn, metric, score, status) VALUES (?,?,?,?,?,?,?)"
         columns = (scored[name].tolist() for name in (*KEY, "metric", "score", "status"))
         connection.executemany(insert, zip(*columns, strict=True))
 
@@ -30,31 +33,51 @@ def save_scores(path: Path, scored: pd.DataFrame, traits: Mapping[str, Mapping[s
 def read_scores(path: Path) -> tuple[pd.DataFrame, dict[str, dict[str, Any]]]:
     """Return the stored scores, and each metric's traits."""
     with opened(path) as connection:
-        traits = {name: json.loads(text) for name, text in connection.execute("SELECT * FROM metrics ORDER BY rowid")}
-        rows = connection.execute("SELECT condition, case_id, turn, sample, metric, score, status FROM scores")
-        return pd.DataFrame(map(tuple, rows), columns=[*KEY, "metric", "score", "status"]), traits
+        rows = connection.execute("SELECT condition, case_id, sample, turn, metric, score, status FROM scores")
+        return pd.DataFrame(map(tuple, rows), columns=[*KEY, "metric", "score", "status"]), _traits(connection)
+
+
+def read_traits(path: Path) -> dict[str, dict[str, Any]]:
+    """Return what is known of each stored metric, such as its unit."""
+    with opened(path) as connection:
+        return _traits(connection)
+
+
+def first_reply_times(path: Path, conditions: Sequence[str]) -> list[float | None]:
+    """Return, for each arm, when the launch began that gave it its first reply."""
+    query = """SELECT min(started) FROM launches
+        WHERE EXISTS (SELECT 1 FROM replies WHERE condition = ? AND status = 'ok' AND launch = launches.id)"""
+    with opened(path) as connection:
+        return [connection.execute(query, (arm,)).fetchone()[0] for arm in conditions]
 
 
 def note_look(path: Path) -> None:
     """Record that the arms could be compared with this many items planned."""
     with edited(path) as connection:
         if connection.execute("SELECT count(DISTINCT condition) FROM replies WHERE status = 'ok'").fetchone()[0] > 1:
-            connection.execute(f"INSERT OR IGNORE INTO looks VALUES (({_ITEMS}), ?)", (time.time(),))
+            connection.execute(f"INSERT OR IGNORE INTO looks VALUES (({PLANNED_ITEMS}), ?)", (time.time(),))
 
 
 def unplanned_looks(path: Path) -> int:
     """Return how often results were seen before the number of items changed."""
     with opened(path) as connection:
-        seen = connection.execute(f"SELECT items FROM looks WHERE items != ({_ITEMS})").fetchall()
+        seen = connection.execute(f"SELECT items FROM looks WHERE items != ({PLANNED_ITEMS})").fetchall()
     return len(seen)
 
 
-def add_claim(connection: sqlite3.Connection, hypothesis: Mapping[str, Any], conditions: Sequence[str]) -> None:
+def add_claim(connection: sqlite3.Connection, hypothesis: "Hypothesis") -> None:
     """Record a claim, once. It comes before its data if one of its conditions has no reply yet."""
     query = "SELECT 1 FROM replies WHERE condition = ? AND status = 'ok'"
-    before_data = not all(connection.execute(query, (name,)).fetchone() for name in conditions)
-    row = (json.dumps(hypothesis, sort_keys=True), time.time(), before_data)
+    before_data = not all(connection.execute(query, (name,)).fetchone() for name in hypothesis.conditions)
+    row = (json.dumps(hypothesis.to_dict(), sort_keys=True), time.time(), before_data)
     connection.execute("INSERT OR IGNORE INTO claims VALUES (?, ?, ?)", row)
+
+
+def add_claims(path: Path, hypotheses: Iterable["Hypothesis"]) -> None:
+    """Record claims in a store that no launch of ours is writing."""
+    with edited(path) as connection:
+        for hypothesis in hypotheses:
+            add_claim(connection, hypothesis)
 
 
 def read_claims(path: Path) -> list[tuple[dict[str, Any], float, bool]]:
@@ -62,3 +85,7 @@ def read_claims(path: Path) -> list[tuple[dict[str, Any], float, bool]]:
     with opened(path) as connection:
         rows = connection.execute("SELECT * FROM claims ORDER BY rowid").fetchall()
     return [(json.loads(hypothesis), at, bool(before_data)) for hypothesis, at, before_data in rows]
+
+
+def _traits(connection: sqlite3.Connection) -> dict[str, dict[str, Any]]:
+    return {name: json.loads(text) for name, text in connection.execute("SELECT * FROM metrics ORDER BY rowid")}

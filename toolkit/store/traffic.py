@@ -1,36 +1,71 @@
 """What earlier launches leave to the next: where each conversation was, and the tokens that were spent."""
 
 import json
-import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from .database import edited
-from .writer import JobKey
+from ..core import JobKey, RowKey, StoreError
+from .cases import Case
+from .database import edited, opened
+from .reader import urls_of
+from .results import PLANNED_ITEMS
+from .writer import Writer
 
 OUT_OF_BUDGET = "stopped by its token budget"
 
+_MOVES = """(
+    SELECT count(*) FROM replies AS moves WHERE moves.turn > cases.turns
+    AND (moves.condition, moves.case_id, moves.sample) = (replies.condition, replies.case_id, replies.sample)
+)"""
 # A launch notes its own count, which includes estimates. If it was killed first, its replies tell.
-# An episode's first row only sums up its moves.
-_SPENT = """
+# A row that has moves only sums them up.
+_SPENT = f"""
     SELECT total(max(coalesce(json_extract(record, '$.tokens.spent'), 0), coalesce(counted, 0))) FROM launches
     LEFT JOIN (
-        SELECT launch, total(prompt_tokens) + total(completion_tokens) AS counted FROM replies
-        WHERE turn > (SELECT value = '"play"' FROM meta WHERE key = 'workload') GROUP BY launch
+        SELECT launch, total(prompt_tokens) + total(completion_tokens) AS counted
+        FROM replies JOIN cases ON id = case_id WHERE turn > turns OR {_MOVES} = 0 GROUP BY launch
     ) ON launch = id
 """
 
 
-def tokens_spent(connection: sqlite3.Connection) -> int:
+class Usage(NamedTuple):
+    """The requests and tokens that a finished piece of work took."""
+
+    requests: int
+    prompt: int | None
+    completion: int | None
+
+
+def read_usage(path: Path, workload: str, settings: Mapping[str, Any], cases: Sequence[Case]) -> dict[RowKey, Usage]:
+    """Return what each successful row took. What a launch with these arms and cases would refuse is refused here."""
+    query = f"""SELECT condition, case_id, sample, turn, max({_MOVES}, 1), prompt_tokens, completion_tokens
+        FROM replies JOIN cases ON id = case_id WHERE status = 'ok'"""
+    with opened(path) as connection:
+        kind = connection.execute("SELECT value FROM meta WHERE key = 'workload'").fetchone()
+        stored = dict(connection.execute("SELECT name, settings FROM conditions").fetchall())
+        hashes = dict(connection.execute("SELECT id, hash FROM cases").fetchall())
+        usage = {RowKey(*row[:4]): Usage(*row[4:]) for row in connection.execute(query)}
+    arms, answered = {key.condition for key in usage}, {key.case for key in usage}
+    clashes = ["another kind of work"] if kind and json.loads(kind[0]) != workload else []
+    changed = [name for name in settings if name in arms and json.loads(stored[name]) != settings[name]]
+    clashes += [f"other settings for the condition {name!r}" for name in changed]
+    clashes += [f"other data under the id {c.id!r}" for c in cases if c.id in answered and hashes[c.id] != c.hash()]
+    if clashes:
+        raise StoreError(f"{path} holds {clashes[0]}, so the run would be refused. Use a new name, or a new store.")
+    return usage
+
+
+def tokens_spent(writer: Writer) -> int:
     """Return the prompt and output tokens of all launches."""
-    return int(connection.execute(_SPENT).fetchone()[0])
+    return int(writer.connection.execute(_SPENT).fetchone()[0])
 
 
-def last_replicas(connection: sqlite3.Connection) -> Iterator[tuple[JobKey, str, tuple[str, ...]]]:
+def last_replicas(writer: Writer) -> Iterator[tuple[JobKey, str, tuple[str, ...]]]:
     """Yield each job that has a reply, the URL that gave its last, and the replicas that its arm then had."""
     offered = {
-        (launch, arm["name"]): (url,) if isinstance(url := arm["endpoint"]["url"], str) else tuple(url)
-        for launch, record in connection.execute("SELECT id, record FROM launches")
+        (launch, arm["name"]): urls_of(arm["endpoint"])
+        for launch, record in writer.connection.execute("SELECT id, record FROM launches")
         for arm in json.loads(record).get("conditions", [])
         if arm.get("endpoint")
     }
@@ -38,7 +73,7 @@ def last_replicas(connection: sqlite3.Connection) -> Iterator[tuple[JobKey, str,
         "SELECT condition, case_id, sample, url, launch, max(turn) FROM replies "
         "WHERE status = 'ok' AND url IS NOT NULL GROUP BY condition, case_id, sample"
     )
-    for condition, case, sample, url, launch, _ in connection.execute(query):
+    for condition, case, sample, url, launch, _ in writer.connection.execute(query):
         yield (condition, case, sample), url, offered.get((launch, condition), ())
 
 
@@ -48,11 +83,10 @@ def note_budget_stop(path: Path, launch: int) -> None:
         connection.execute("UPDATE launches SET outcome = ? WHERE id = ?", (OUT_OF_BUDGET, launch))
 
 
-def note_raised_budget(connection: sqlite3.Connection, budget: int | None) -> None:
+def note_raised_budget(writer: Writer, budget: int | None) -> None:
     """Before a launch begins: paying for more after seeing the scores is an unplanned look, as adding items is."""
     query = "SELECT id, outcome, json_extract(record, '$.token_budget') FROM launches ORDER BY id DESC"
-    launch, outcome, before = connection.execute(query).fetchone() or (0, None, 0)
+    launch, outcome, before = writer.connection.execute(query).fetchone() or (0, None, 0)
     if outcome == OUT_OF_BUDGET and (budget is None or budget > before):
         # A look counts as unplanned once its number of items is not the run's, which a negative one never is.
-        planned = "SELECT count(DISTINCT item) FROM cases WHERE id IN (SELECT case_id FROM jobs)"
-        connection.execute(f"UPDATE looks SET items = ? WHERE items = ({planned})", (-launch,))
+        writer.connection.execute(f"UPDATE looks SET items = ? WHERE items = ({PLANNED_ITEMS})", (-launch,))

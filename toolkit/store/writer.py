@@ -9,26 +9,25 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
-from dataclasses import fields
+from contextlib import AbstractContextManager, contextmanager, suppress
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import anyio.lowlevel
 
-from ..cache import cache_folder
-from ..endpoints.reply import Reply
-from ..errors import InputError, StoreError
+from ..core import InputError, JobKey, Reply, RowKey, StoreError, cache_folder
 from .cases import Case, data_hash, rank, unpack
+from .codecs import REPLY, reply_cells, reply_in
 from .database import owned, transaction
-from .reader import stored_reply
+from .results import add_claim
 
-JobKey = tuple[str, str, int]  # condition, case, sample
-_FIELDS = [field.name for field in fields(Reply)]
+if TYPE_CHECKING:
+    from ...analyses import Hypothesis
+
 _SAVE = (
-    f"INSERT OR REPLACE INTO replies (condition, case_id, sample, turn, launch, {', '.join(_FIELDS)}) "
-    f"VALUES ({', '.join('?' * (5 + len(_FIELDS)))})"
+    f"INSERT OR REPLACE INTO replies (condition, case_id, sample, turn, launch, {', '.join(REPLY.names)}) "
+    f"VALUES ({', '.join('?' * (5 + len(REPLY.names)))})"
 )
 
 
@@ -58,6 +57,19 @@ class Writer:
         self._models: dict[str, str | None] = dict(connection.execute("SELECT name, model FROM conditions").fetchall())
         self._commits_are_cheap = connection.execute("PRAGMA journal_mode").fetchone()[0] == "wal"
         self._waiting: list[tuple[tuple[Any, ...], Future[None]]] = []
+
+    def transaction(self) -> AbstractContextManager[None]:
+        """Make the changes within take effect together, or not at all."""
+        return transaction(self.connection)
+
+    def unfix_if_unused(self, key: str) -> None:
+        """Drop a fact about the whole store, as long as nothing has succeeded under it."""
+        query = "DELETE FROM meta WHERE key = ? AND NOT EXISTS (SELECT 1 FROM replies WHERE status = 'ok')"
+        self.connection.execute(query, (key,))
+
+    def add_claims(self, hypotheses: Iterable["Hypothesis"]) -> None:
+        for hypothesis in hypotheses:
+            add_claim(self.connection, hypothesis)
 
     def fix(self, key: str, value: Any, refusal: str) -> None:
         """Set a fact about the whole store for good. `refusal` is raised, with the `{old}` value, if it differs."""
@@ -133,20 +145,20 @@ class Writer:
             turns[condition, case, sample].add(turn)
         return dict(turns)
 
-    def reply(self, job: JobKey, turn: int) -> Reply:
+    def reply(self, key: RowKey) -> Reply:
         """Return a stored reply."""
         query = "SELECT * FROM replies WHERE (condition, case_id, sample, turn) = (?, ?, ?, ?)"
-        return stored_reply(self.connection.execute(query, (*job, turn)).fetchone())
+        return reply_in(self.connection.execute(query, key).fetchone())
 
-    def save(self, job: JobKey, turn: int, reply: Reply) -> None:
+    def save(self, key: RowKey, reply: Reply) -> None:
         """Store a reply at once. One from another model than the condition's earlier replies is refused."""
-        self.connection.execute(_SAVE, self._row(job, turn, reply))
+        self.connection.execute(_SAVE, self._row(key, reply))
 
-    async def save_with_others(self, job: JobKey, turn: int, reply: Reply) -> None:
+    async def save_with_others(self, key: RowKey, reply: Reply) -> None:
         """Do as `save` does. Where a commit waits for the disk, the replies that came in meanwhile share the next."""
         if self._commits_are_cheap:
-            return self.save(job, turn, reply)
-        self._waiting.append((self._row(job, turn, reply), saved := Future[None]()))
+            return self.save(key, reply)
+        self._waiting.append((self._row(key, reply), saved := Future[None]()))
         try:
             await anyio.lowlevel.cancel_shielded_checkpoint()
         finally:
@@ -157,7 +169,7 @@ class Writer:
     def _commit_waiting(self) -> None:
         waiting, self._waiting = self._waiting, []
         try:
-            with transaction(self.connection):
+            with self.transaction():
                 self.connection.executemany(_SAVE, [row for row, _ in waiting])
         except Exception as error:
             for _, saved in waiting:
@@ -166,18 +178,16 @@ class Writer:
             for _, saved in waiting:
                 saved.set_result(None)
 
-    def _row(self, job: JobKey, turn: int, reply: Reply) -> tuple[Any, ...]:
-        if reply.model is not None and reply.model != (known := self._models.get(job[0])):
+    def _row(self, key: RowKey, reply: Reply) -> tuple[Any, ...]:
+        if reply.model is not None and reply.model != (known := self._models.get(key.condition)):
             if known is not None:
                 raise StoreError(
-                    f"Under condition {job[0]!r} the server now answers as the model {reply.model!r}, but the replies "
-                    f"in {self.path} came from {known!r}. Serve that model again, or give the condition a new name."
+                    f"Under condition {key.condition!r} the server now answers as the model {reply.model!r}, but "
+                    f"the replies in {self.path} came from {known!r}. Serve that model again, or give the condition a new name."
                 )
-            self._models[job[0]] = reply.model
-            self.connection.execute("UPDATE conditions SET model = ? WHERE name = ?", (reply.model, job[0]))
-        values = (getattr(reply, name) for name in _FIELDS)
-        cells = [json.dumps(value, separators=(",", ":")) if isinstance(value, list) else value for value in values]
-        return (*job, turn, self.launch, *cells)
+            self._models[key.condition] = reply.model
+            self.connection.execute("UPDATE conditions SET model = ? WHERE name = ?", (reply.model, key.condition))
+        return (*key, self.launch, *reply_cells(reply))
 
     def noted(self, key: str, name: str) -> Any:
         """Return what `note` recorded in this launch, or None."""
@@ -190,7 +200,7 @@ class Writer:
 
     def begin(self, record: Mapping[str, Any]) -> None:
         """Record the start of the launch."""
-        versions = {name: version(name) for name in ("diptych", "openai")}
+        versions = {name: version(name) for name in ("diptych", "aiohttp")}
         versions |= {"python": platform.python_version(), "sqlite": sqlite3.sqlite_version}
         self._record |= {**record, "versions": versions, "owner": f"process {os.getpid()} on {platform.node()}"}
         insert = "INSERT INTO launches (started, record) VALUES (?, ?)"

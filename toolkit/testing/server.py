@@ -11,7 +11,7 @@ from typing import Any, Self
 from aiohttp import web
 
 from ...analyses.showing import Shown
-from ..endpoints.endpoint import Endpoint
+from ..client.endpoint import Endpoint
 from .script import Response, as_completion, prompt_tokens, stream_events, tokens, whole_body
 
 Script = Callable[[dict[str, Any]], str | Response]

@@ -2,8 +2,8 @@ import hashlib
 import json
 from collections import Counter
 
-from diptych.toolkit.demo.data import demo_conversations
-from diptych.toolkit.endpoints.reply import Reply
+from diptych.toolkit.chat.demo import demo_conversations
+from diptych.toolkit.core import Reply
 from diptych.toolkit.scorers.text import Contains
 
 

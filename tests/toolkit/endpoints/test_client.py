@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from diptych.toolkit import Condition, Endpoint, EndpointError, InputError, replay
-from diptych.toolkit.endpoints.failures import from_http
+from diptych.toolkit.client.failures import from_http
 from diptych.toolkit.testing import Response, ScriptedServer
 
 KEY = "sk-0123456789abcdefSECRET"

@@ -81,6 +81,6 @@ def test_a_compressed_reply_is_read(server, ask, name, packed):
 
 
 def test_connecting_has_a_time_limit_of_its_own(ask, monkeypatch):
-    monkeypatch.setattr("diptych.toolkit.endpoints.client.CONNECT_SECONDS", 0.05)
+    monkeypatch.setattr("diptych.toolkit.client.transport.CONNECT_SECONDS", 0.05)
     with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(EndpointError, match="No connection within"):
         ask(f"https://127.0.0.1:{silent.getsockname()[1]}/v1")  # its handshake gets no answer

@@ -3,7 +3,7 @@ from contextlib import ExitStack
 import pytest
 
 from diptych.toolkit import Condition, Endpoint, ExactMatch, clarification, play, replay
-from diptych.toolkit.endpoints import replicas
+from diptych.toolkit.client import replicas
 from diptych.toolkit.testing import Response, ScriptedServer
 
 
@@ -11,7 +11,7 @@ from diptych.toolkit.testing import Response, ScriptedServer
 def fleet(monkeypatch):
     """Three replicas. One that goes down stays so, unless a test shortens its rest."""
     monkeypatch.setattr(replicas, "_hung", {})
-    monkeypatch.setattr(replicas, "FIRST_REST", 60.0)
+    monkeypatch.setattr(replicas, "FIRST_BACKOFF", 60.0)
     with ExitStack() as stack:
         yield [stack.enter_context(ScriptedServer()) for _ in range(3)]
 
@@ -115,7 +115,7 @@ def test_a_passing_error_moves_nothing(chats, fleet, store):
 
 
 def test_a_replica_that_recovers_is_taken_back_after_trials_that_cost_no_row(chats, fleet, store, monkeypatch):
-    for name, seconds in (("FIRST_REST", 0.001), ("LONGEST_REST", 0.001), ("SHORTEST_TRIAL", 0.3)):
+    for name, seconds in (("FIRST_BACKOFF", 0.001), ("LONGEST_BACKOFF", 0.001), ("SHORTEST_TRIAL", 0.3)):
         monkeypatch.setattr(replicas, name, seconds)
     sick, sound, _ = fleet
     faults = [Response(status=500)] * 4 + [Response(delay=600)]

@@ -20,13 +20,13 @@ from diptych.toolkit import (
     replay,
     solve,
 )
-from diptych.toolkit.endpoints import limits
+from diptych.toolkit.client import limits
 from diptych.toolkit.testing import Response
 
 
 @pytest.fixture(autouse=True)
 def no_debts(monkeypatch):
-    monkeypatch.setattr(limits, "_paces", {})
+    monkeypatch.setattr(limits, "_rate_limiters", {})
 
 
 def costing(prompt, written, text="x", **options):

@@ -7,7 +7,7 @@ from websockets.exceptions import ConnectionClosed
 from websockets.sync.server import serve
 
 from diptych.toolkit import Condition, clarification
-from diptych.toolkit.clarification.protocol import Game
+from diptych.toolkit.episodes.task_environment import Game
 from diptych.toolkit.testing import ScriptedServer
 
 

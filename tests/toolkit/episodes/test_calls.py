@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from diptych.toolkit.clarification.protocol import TOOLS as TASK_TOOLS
 from diptych.toolkit.episodes.calls import Unparsed, parse_native, parse_text
+from diptych.toolkit.episodes.task_environment import TOOLS as TASK_TOOLS
 
 MOVE = {"name": "move", "input_schema": {"properties": {"x": {"type": "integer"}, "y": {}}, "required": ["x"]}}
 TOOLS = [*TASK_TOOLS, MOVE]

@@ -7,9 +7,9 @@ import pytest
 
 from diptych import analyses
 from diptych.toolkit import Condition, EndpointError, InputError, Scenario, clarification, play
-from diptych.toolkit.clarification.families import FAMILIES
-from diptych.toolkit.clarification.protocol import Game
-from diptych.toolkit.clarification.task import VERSION, Task
+from diptych.toolkit.episodes.task import VERSION, Task
+from diptych.toolkit.episodes.task_environment import Game
+from diptych.toolkit.episodes.task_families import FAMILIES
 
 HELD_OUT = clarification.scenarios()
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from diptych.toolkit import Condition, Scenario, clarification, play
-from diptych.toolkit.clarification.task import Task
+from diptych.toolkit.episodes.task import Task
 
 PEER = [sys.executable, str(Path(__file__).with_name("openenv_peer.py"))]
 QUIET = {

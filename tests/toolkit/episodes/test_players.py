@@ -6,7 +6,7 @@ from functools import partial
 import pytest
 
 from diptych.toolkit import Condition, InputError, StoreError, clarification, open_run, play, replay
-from diptych.toolkit.endpoints.policies import policy_identity
+from diptych.toolkit.client.policies import policy_identity
 from diptych.toolkit.testing import Response
 
 ONE = clarification.scenarios(1)

@@ -11,7 +11,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from diptych.toolkit.local.process import find_program
+from diptych.toolkit.servers.process import find_program
 from diptych.toolkit.testing import ScriptedServer
 
 CHILD = Path(__file__).with_name("child.py")

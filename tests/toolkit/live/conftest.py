@@ -10,7 +10,7 @@ from diptych.toolkit.testing import Response, ScriptedServer
 @pytest.fixture(autouse=True)
 def own_lives(monkeypatch, tmp_path):
     """Keep each test's background calls to itself, and leave none running."""
-    monkeypatch.setattr("diptych.toolkit.live.starting._LIVES", lives := [])
+    monkeypatch.setattr("diptych.toolkit.study.background._LIVES", lives := [])
     monkeypatch.setattr("diptych.toolkit.store.writer.cache_folder", lambda: tmp_path / "cache")
     yield
     for live in lives:

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from diptych.toolkit import EndpointError
-from diptych.toolkit.local.process import ServerProcess
+from diptych.toolkit.servers.process import ServerProcess
 
 pytestmark = pytest.mark.usefixtures("cache")
 
@@ -29,7 +29,7 @@ socketserver.TCPServer(("127.0.0.1", int(sys.argv[1])), Handler).serve_forever()
 """
 OWNER = """
 import json, os, signal, sys, time
-from diptych.toolkit.local.process import ServerProcess
+from diptych.toolkit.servers.process import ServerProcess
 signal.signal(signal.SIGINT, lambda *_: None)
 server = ServerProcess(sys.executable)
 server.start(["-c", sys.argv[1], str(server.port)], {}, ready="/")

@@ -1,7 +1,6 @@
 import pytest
 
-from diptych.toolkit.conversations.conversation import Reference
-from diptych.toolkit.endpoints.reply import Reply
+from diptych.toolkit.core import Reference, Reply
 from diptych.toolkit.scorers.calls import ToolCallMatch
 
 

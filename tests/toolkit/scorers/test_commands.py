@@ -8,9 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from diptych.toolkit.conversations.conversation import Reference
-from diptych.toolkit.endpoints.reply import Reply
-from diptych.toolkit.errors import InputError
+from diptych.toolkit.core import InputError, Reference, Reply
 from diptych.toolkit.scorers.commands import CommandOverlap
 
 CASES = [json.loads(line) for line in Path(__file__).with_name("shell-commands.jsonl").read_text().splitlines()]

@@ -1,7 +1,6 @@
 import pytest
 
-from diptych.toolkit.endpoints.reply import Reply
-from diptych.toolkit.errors import InputError
+from diptych.toolkit.core import InputError, Reply
 from diptych.toolkit.scorers.measures import CacheHitShare, Latency, OutputLength
 
 MEASURES = [Latency(), Latency(of="ttft"), Latency(of="tpot"), OutputLength(), CacheHitShare()]

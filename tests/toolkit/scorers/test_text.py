@@ -1,7 +1,6 @@
 import pytest
 
-from diptych.toolkit.conversations.conversation import Reference
-from diptych.toolkit.endpoints.reply import Reply
+from diptych.toolkit.core import Reference, Reply
 from diptych.toolkit.scorers.text import Contains, ExactMatch, TokenF1
 
 each_scorer = pytest.mark.parametrize("scorer", [ExactMatch(), Contains(), TokenF1()], ids=lambda each: each.metric)

@@ -4,8 +4,7 @@ from contextlib import closing
 
 import pytest
 
-from diptych.toolkit.endpoints.reply import Reply
-from diptych.toolkit.errors import StoreError
+from diptych.toolkit.core import Reply, RowKey, StoreError
 from diptych.toolkit.store.writer import launch, store_path
 
 
@@ -21,7 +20,7 @@ def save_at_once(writer, models):
     """Return, for each reply, its error or how many replies another connection could see once it was saved."""
 
     async def save(turn, model):
-        await writer.save_with_others(("a", "c", 0), turn, Reply(model=model))
+        await writer.save_with_others(RowKey("a", "c", 0, turn), Reply(model=model))
         with closing(sqlite3.connect(writer.path)) as other:
             return other.execute("SELECT count(*) FROM replies").fetchone()[0]
 

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from diptych.toolkit.viewing.words import _aligned, marked
+from diptych.toolkit.ui.words import _aligned, marked
 
 
 def marks(first, second):
@@ -57,7 +57,7 @@ def test_a_difference_deep_in_a_megabyte_is_found_and_the_rest_is_left_out():
     first, second = (f"{'same ' * 100_000}{word}{' same' * 100_000}" for word in ("Lisbon", "Porto"))
     assert marks(first, second) == [["Lisbon"], ["Porto"]]
     diff = marked(first, second, "del")
-    assert not diff.whole
+    assert not diff.complete
     assert len(diff.markup) < 2000
 
 

@@ -12,7 +12,7 @@ import pytest
 from diptych import judges, toolkit
 from diptych.toolkit import clarification
 from diptych.toolkit.testing import Response, ScriptedServer
-from diptych.toolkit.viewing.differences import largest_differences
+from diptych.toolkit.ui.differences import largest_differences
 
 HOSTILE = '</code></pre><script>alert(1)</script><img src=x onerror="alert(2)"> $5 or $6 🎉'
 

@@ -10,7 +10,7 @@ import pytest
 from diptych import analyses, judges, toolkit
 from diptych.judges.judging.units import Unit
 from diptych.toolkit.testing import Response, ScriptedServer
-from diptych.toolkit.widgets.sampling import queue_of
+from diptych.toolkit.ui.label_queue import queue_of
 
 RUBRIC = judges.Rubric("Is the reply good?", name="good")
 

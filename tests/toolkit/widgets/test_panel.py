@@ -4,8 +4,8 @@ import time
 import pytest
 
 from diptych import toolkit
+from diptych.toolkit.study import panel as module
 from diptych.toolkit.testing import Response
-from diptych.toolkit.widgets import panel as module
 
 HOSTILE = "<img src=x> $a$ 😀"
 

@@ -10,7 +10,7 @@ import pytest
 from matplotlib import image, pyplot
 
 from diptych import analyses, judges, toolkit
-from diptych.toolkit.runs.margins import margin_plan
+from diptych.toolkit.engine.margins import margin_plan
 
 pytestmark = pytest.mark.filterwarnings("ignore:With .* items, not even identical arms")
 HOSTILE = ["<img src=x onerror=alert(1)> $a$ $\\b{$", "it's \"q\"\\ 🚀\n')\u202e#" + "x" * 1_000_000]
@@ -154,7 +154,7 @@ def test_the_figure_is_on_white_and_leaves_pyplot_alone():
 
 
 def test_one_click_shows_the_replies_behind_the_verdict(launch, monkeypatch):
-    from diptych.toolkit.widgets import verdict
+    from diptych.toolkit.ui import verdict_panel as verdict
 
     opened, explorer = [], verdict.Explorer
     monkeypatch.setattr(verdict, "Explorer", lambda *a: opened.append(explorer(*a)) or opened[-1])

@@ -1,0 +1,1 @@
+"""The workload of `replay`: recorded conversations, sent turn by turn."""

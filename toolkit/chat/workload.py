@@ -1,0 +1,142 @@
+"""Replaying conversations."""
+
+import math
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import anyio
+
+from ..client.condition import Condition, dialect_of
+from ..conversations.conversation import Conversation
+from ..conversations.load import load_conversations
+from ..conversations.requests import History, as_sent, build_request, is_live, refuse_impossible_history, tools_for
+from ..core import InputError, Reply, check_number
+from ..engine.execution import execute
+from ..engine.jobs import Channel, Job
+from ..engine.plan import EarlyStop
+from ..engine.planned import PlannedRequest, message_size
+from ..engine.workload import Workload, entry_point
+from ..store.cases import Case
+from .cases import case_of
+from .demo import demo_conversations
+from .run import ReplayRun
+
+if TYPE_CHECKING:
+    from ...analyses import Hypothesis
+
+
+class Replay(Workload):
+    """Each turn of each conversation is one request."""
+
+    run, load, demo = ReplayRun, load_conversations, demo_conversations
+    selections = ("first_turns",)
+    expected_replies = "replies as long as the recorded ones"
+
+    def __init__(self, arguments: Mapping[str, Any]) -> None:
+        super().__init__(arguments)
+        self._delays = check_number("delays", arguments["delays"], least=0)
+        self._conversations = {each.id: each for each in load_conversations(arguments["conversations"])}
+        for arm in self.plan.conditions:
+            if arm.prompting == "raw":
+                raise InputError(f"Condition {arm.name!r} has prompting='raw', but a conversation needs a template.")
+            refuse_impossible_history(arm, self._conversations.values())
+        self.cases, self.settings = list(map(case_of, self._conversations.values())), {"delays": self._delays}
+
+    def has_references(self) -> bool:
+        return any(each.reference(turn) for each in self._conversations.values() for turn in each.turns)
+
+    def planned(self, condition: Condition, case: Case) -> Iterator[PlannedRequest]:
+        conversation = self._conversations[case.id]
+        requests = _Requests(conversation, condition, 0)
+        for number, turn in enumerate(conversation.turns, 1):
+            size = message_size(conversation.messages[turn.end]) + 1 if conversation.reference(turn) else math.nan
+            yield PlannedRequest.of(requests.body(number), size)._replace(echoes=number - 1 if requests.live else 0)
+            if requests.live:
+                requests.answer(turn, Reply())
+
+    async def perform(self, job: Job, channel: Channel) -> None:
+        conversation = self._conversations[job.case.id]
+        requests, obstacle = _Requests(conversation, job.condition, job.sample), None
+        for number, turn in enumerate(conversation.turns, 1):
+            if number in job.done and (obstacle or not requests.live):
+                continue
+            if obstacle:
+                channel.save(number, Reply(status="skipped", error=obstacle))
+                continue
+            if number not in job.done and (pause := turn.delay * self._delays):
+                await anyio.sleep(pause)
+            reply = await channel.ask(number, requests.body(number))
+            if not requests.live:
+                continue
+            if reply.status != "ok":
+                obstacle = f"Live history needs the reply to turn {number}, which failed."
+            elif reply.tool_calls:
+                obstacle = f"The model called a tool in turn {number}, and live history has no result to give it."
+            else:
+                requests.answer(turn, reply)
+
+
+class _Requests(History):
+    """One sample of a conversation, as one condition sends it."""
+
+    def __init__(self, conversation: Conversation, condition: Condition, sample: int) -> None:
+        super().__init__(conversation, partial(as_sent, dialect=dialect_of(condition)))
+        self._condition, self._sample = condition, sample
+        self.live = is_live(conversation, condition.history)
+
+    def body(self, number: int) -> dict[str, Any]:
+        conversation = self._conversation
+        turn = conversation.turns[number - 1]
+        tools = {"tools": tools_for(conversation, turn) or None}  # vLLM rejects an empty list
+        messages = self.before(turn)
+        return build_request(self._condition, messages, conversation.id, number, self._sample, turn.overrides, tools)
+
+
+@entry_point(Replay)
+def replay(
+    conversations: Sequence[Conversation] | Any,
+    conditions: Sequence[Condition],
+    samples: int = 1,
+    store: str | os.PathLike[str] | None = None,
+    *,
+    noise_floor: bool = False,
+    order: str = "interleaved",
+    between: Callable[[Condition], object] | None = None,
+    delays: float = 0.0,
+    margin: float | None = None,
+    early_stop: EarlyStop | None = None,
+    token_budget: int | None = None,
+    hypotheses: Sequence["Hypothesis"] = (),
+    probe: bool = False,
+    cache_metrics: bool = False,
+    cluster: str | None = None,
+    progress: bool = True,
+) -> ReplayRun:
+    """Send every turn of the conversations under each condition, and return the run: all that the store then holds.
+
+    Only what the store lacks is sent, so calling it again resumes. An interrupt keeps what has finished.
+
+    Args:
+        conversations: What `load_conversations` returns, or anything that it takes.
+        conditions: The arms. The first is the baseline.
+        samples: Replies to draw for each turn.
+        store: The SQLite file. With none, a new one is made in the cache folder; `run.path` names it.
+        noise_floor: Add an A/A arm: the first condition once more, named "<name> again".
+        order: "interleaved" spreads a server's drift over all arms. "sequential" runs one arm after another, as
+            studies of latency or the cache on one server need.
+        between: With sequential arms, called with each later condition before it starts: to clear a cache, say.
+        delays: The factor on the recorded pauses before each turn: 0 for none, 1 for real time.
+        margin: The smallest difference that matters. It is recorded, and if there are too few items ever to show
+            equivalence within it, a warning comes before anything is sent.
+        early_stop: Stop at the first planned look that gives a verdict.
+        token_budget: The most prompt and output tokens to spend, those of earlier calls on this store included. The
+            run stops with a warning before a request that might pass it, and a larger budget resumes it.
+        hypotheses: Claims to enter in the store's ledger before anything is sent.
+        probe: Also run `endpoint.probe()`, so that the checks can tell whether tools and reasoning reach the model.
+        cache_metrics: Read vLLM's or SGLang's `/metrics` around each arm, for servers that report no cached tokens.
+        cluster: The address of a running Ray cluster, or "auto", whose workers then send the requests.
+        progress: Show a progress bar.
+    """
+    return execute(Replay(locals()))

@@ -1,0 +1,143 @@
+"""The kinds of failed request, and what to do about each."""
+
+import json
+import math
+import re
+import time
+from collections.abc import Mapping
+from email.utils import parsedate_to_datetime
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .endpoint import Endpoint
+
+PROXY_FIX = "Check the URL and HTTP_PROXY, HTTPS_PROXY or ALL_PROXY, or add the server's host to NO_PROXY."
+_OVERFLOW = re.compile(
+    r"context[ _-](length|size|window)|maximum (model|allowed) length|max_model_len|prompt is too long"
+    r"|`inputs` (tokens|must have less)",
+    re.IGNORECASE,
+)
+_UNKNOWN_MODEL = re.compile(
+    r"\bmodel\b[^\n]{0,200}?(does not exist|not found)|model_not_found|(invalid|unknown) model", re.IGNORECASE
+)
+_BAD_HISTORY = re.compile(r"parse tool call arguments", re.IGNORECASE)  # llama.cpp's lasting 500
+
+
+class Failure(Exception):
+    """One attempt went wrong. `status` becomes the row's status if no later attempt succeeds."""
+
+    def __init__(
+        self, status: str, message: str, *, transient: bool = True, code: int | None = None, wait: float | None = None
+    ) -> None:
+        super().__init__(message)
+        self.status, self.message, self.transient, self.code, self.wait = status, message, transient, code, wait
+        self.midway = False
+        """Whether part of a reply had come."""
+
+    @property
+    def is_overload(self) -> bool:
+        """Whether the server asks for less traffic."""
+        return self.code in (429, 503)
+
+    @property
+    def is_gone(self) -> bool:
+        """Whether nothing at that URL serves the model."""
+        return isinstance(self, Unreachable) or self.code in (404, 405, 501)
+
+    @property
+    def faults_the_server(self) -> bool:
+        """Whether a sound server would have done better. It may well refuse a request, or say that it is busy."""
+        return self.is_gone or (self.transient and self.code != 429)
+
+    @property
+    def is_free(self) -> bool:
+        """Whether the request was turned away, and so cost no tokens."""
+        return isinstance(self, Unreachable) or (self.code is not None and not self.midway)
+
+
+class Unreachable(Failure):
+    """No connection was made."""
+
+    def __init__(self, message: str, fix: str = "Check the URL, and that the server is running.") -> None:
+        super().__init__("connection", message)
+        self.fix = fix
+
+
+def from_http(code: int, headers: Mapping[str, str], body: bytes) -> Failure:
+    """Return the failure that an HTTP error stands for."""
+    text = body.decode(errors="replace")
+    try:
+        message = _message(json.loads(text))
+    except (ValueError, RecursionError):
+        message = text
+    if 300 <= code < 400:
+        message = f"redirected to {headers.get('location', 'another address').partition('?')[0]}"
+    failure = _classify(code, f"HTTP {code}: {message.strip()}", text)
+    failure.code, failure.wait = code, _asked_wait(headers)
+    return failure
+
+
+def from_event(error: Any, midway: bool) -> Failure:
+    """Return the failure for an error that came inside an HTTP 200."""
+    code = error.get("code") if isinstance(error, dict) else None
+    code = code if isinstance(code, int) and 400 <= code < 600 else 500
+    failure = _classify(code, _message(error), str(error))
+    failure.code, failure.midway = code, midway
+    return failure
+
+
+def advice(failure: Failure, endpoint: "Endpoint", url: str, answered: bool) -> str | None:
+    """Return the fix if the failure shows that the endpoint is set up wrongly, so that no request can succeed.
+
+    Once the server has `answered` a request, the URL and the model are known to be right.
+    """
+    if failure.code == 401 or (failure.code == 403 and not answered):
+        if endpoint.api_key_env is None:
+            return "The server wants a key. Put it in an environment variable, and pass that name as api_key_env=."
+        return f"Check the key in the environment variable {endpoint.api_key_env}."
+    if answered:
+        return None
+    if isinstance(failure, Unreachable):
+        return failure.fix
+    if failure.code == 407:
+        return PROXY_FIX
+    if failure.code in (400, 404, 422) and _UNKNOWN_MODEL.search(failure.message):
+        return f"Check model={endpoint.model!r}. The server lists its models at {url}/models."
+    if failure.code in (404, 405, 501):
+        return "Check the URL and model=. " + ("" if url.endswith("/v1") else "A base URL usually ends in /v1.")
+    if failure.code is not None and failure.code < 400:
+        return "Check the URL: it should be the API's own base URL, which usually ends in /v1."
+    return None
+
+
+def _classify(code: int, message: str, whole_text: str) -> Failure:
+    if code == 429:
+        return Failure("rate_limited", message)
+    if code == 408:
+        return Failure("timeout", message)
+    if code == 413 or (code in (400, 422, 500) and _OVERFLOW.search(whole_text)):
+        return Failure("context_overflow", message, transient=False)
+    if (code == 409 or code >= 500) and not _BAD_HISTORY.search(whole_text):
+        return Failure("server_error", message)
+    return Failure("rejected", message, transient=False)
+
+
+def _message(error: Any) -> str:
+    while isinstance(error, dict) and (inner := error.get("message") or error.get("error") or error.get("detail")):
+        error = inner
+    return error if isinstance(error, str) else json.dumps(error)
+
+
+def _asked_wait(headers: Mapping[str, str]) -> float | None:
+    readers = (
+        lambda: float(headers["retry-after-ms"]) / 1000,
+        lambda: float(headers["retry-after"]),
+        lambda: parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time(),
+    )
+    for read in readers:
+        try:
+            if math.isfinite(seconds := read()):
+                return max(seconds, 0.0)
+        except (KeyError, ValueError, OverflowError):
+            continue
+    return None

@@ -1,0 +1,136 @@
+"""An endpoint's replicas: which of them work, and which one a conversation is on."""
+
+import math
+import time
+import zlib
+from collections.abc import Collection, Hashable, Sequence
+from dataclasses import dataclass
+
+from .failures import Failure
+from .limits import ConcurrencyLimit
+
+FAILURES_TO_EXCLUDE = 3
+FIRST_BACKOFF = 1.0
+LONGEST_BACKOFF = 60.0
+SHORTEST_TRIAL = 5.0
+TRIAL_FACTOR = 4
+"""A trial may take so many times as long as the slowest reply."""
+_HANG_MEMORY = 2 * LONGEST_BACKOFF
+
+# Finding a hang costs a whole time-out, so the next arm, look or round of judging is told: when, and the slowest reply.
+_hung: dict[str, tuple[float, float]] = {}
+
+
+class Replica:
+    """One URL. All times are `time.perf_counter`'s."""
+
+    def __init__(self, url: str) -> None:
+        self.url = url
+        self.limit = ConcurrencyLimit()
+        self.load = self.placed = 0  # conversations on it now, and ever
+        self.failures = 0
+        self.answered = self.failed_at = -math.inf
+        self.backoff = 0.0
+        """Its exponential backoff: for how long it was last excluded. It is 0 while the replica is up."""
+        self.due = -math.inf
+        """When it may next be tried."""
+
+    @property
+    def up(self) -> bool:
+        return not self.backoff
+
+
+@dataclass(slots=True)
+class Affinity:
+    """Which replica a conversation is on."""
+
+    pair: Hashable | None = None
+    """Names the conversation but not its arm. Arms share a replica, so that a difference between replicas cancels."""
+    last: str | None = None
+    """The URL that gave its latest reply, and so holds its cache."""
+    replica: Replica | None = None
+
+    def assign(self, replica: Replica | None) -> None:
+        """Move to a replica, or with None leave."""
+        if replica is not self.replica:
+            if self.replica is not None:
+                self.replica.load -= 1
+            if replica is not None:
+                replica.load += 1
+                replica.placed += 1
+            self.replica = replica
+
+
+class Replicas:
+    """What the arms on one list of URLs share."""
+
+    def __init__(self, urls: Sequence[str], concurrency: int) -> None:
+        self.by_url = {url: Replica(url) for url in urls}
+        self._all, self._concurrency = list(self.by_url.values()), concurrency
+        self.homes: dict[Hashable, str] = {}
+        """Where each pair is."""
+        self._slowest = 0.0
+        for replica in self._all if len(self._all) > 1 else []:
+            when, slowest = _hung.get(replica.url, (-math.inf, 0.0))
+            if time.perf_counter() - when < _HANG_MEMORY:
+                replica.backoff, replica.due, self._slowest = FIRST_BACKOFF, when + FIRST_BACKOFF, slowest
+
+    def choose(self, affinity: Affinity, case: str, excluded: Collection[Replica]) -> Replica:
+        """Choose a conversation's next replica: where it is, else with its pair, else the least loaded."""
+        if len(self._all) == 1:
+            return self._all[0]
+        now, own = time.perf_counter(), affinity.replica or self.by_url.get(affinity.last or "")
+        usable = [each for each in self._all if each.due <= now and each not in excluded]
+        if own is not None and own in usable:
+            chosen = own
+        elif not usable:
+            chosen = min(self._all, key=lambda each: (not each.up, each in excluded, each is not own, each.failed_at))
+        elif (chosen := self._home(affinity, case, len(usable))) is None or chosen not in usable:
+            chosen = min(usable, key=lambda each: (each.load, each.placed))
+        if affinity.pair is not None and (chosen is not own or affinity.pair not in self.homes):
+            self.homes[affinity.pair] = chosen.url
+        affinity.assign(chosen)
+        return chosen
+
+    def trial(self, replica: Replica, timeout: float) -> float | None:
+        """If the replica is down and another is up, let one request try it, and return the seconds that it may take."""
+        if not self.is_excluded(replica):
+            return None
+        seconds = max(SHORTEST_TRIAL, TRIAL_FACTOR * self._slowest) if self._slowest else timeout
+        replica.due = time.perf_counter() + seconds
+        return seconds
+
+    def is_excluded(self, replica: Replica) -> bool:
+        """Return whether the replica is down, and others can do its work."""
+        return not replica.up and any(each.up for each in self._all)
+
+    def note(self, replica: Replica, sent: float, failure: Failure | None) -> None:
+        """Learn from an attempt."""
+        now = time.perf_counter()
+        if failure is None:
+            self._slowest = max(self._slowest, now - sent)
+        if failure is None or not failure.faults_the_server:
+            replica.answered, replica.failures, replica.backoff, replica.due = now, 0, 0.0, -math.inf
+            _hung.pop(replica.url, None)
+            return
+        hangs = failure.status == "timeout" and replica.answered < sent
+        if hangs:
+            _hung[replica.url] = now, self._slowest
+        # Requests that were in flight together fail together, and that is one piece of evidence.
+        if fresh := sent > replica.failed_at:
+            replica.failures, replica.failed_at = replica.failures + 1, now
+        if replica.up:
+            # If all fail alike, moving would only lose the caches.
+            alone = replica.failures >= FAILURES_TO_EXCLUDE and any(not each.failures for each in self._all)
+            if len(self._all) > 1 and (failure.is_gone or hangs or alone):
+                replica.backoff, replica.due = FIRST_BACKOFF, now + FIRST_BACKOFF
+        elif fresh:
+            replica.backoff = min(2 * replica.backoff, LONGEST_BACKOFF)
+            replica.due = now + replica.backoff
+
+    def _home(self, affinity: Affinity, case: str, usable: int) -> Replica | None:
+        if affinity.pair is not None:
+            return self.by_url.get(self.homes.get(affinity.pair, ""))
+        # A lone request, such as a judge's, goes where others about its conversation went, unless that place is full.
+        home = self._all[zlib.crc32(case.encode(errors="replace")) % len(self._all)]
+        return home if home.load < self._concurrency / usable else None

@@ -1,1 +1,0 @@
-"""Spreading work over a Ray cluster."""

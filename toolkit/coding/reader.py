@@ -1,0 +1,76 @@
+"""Reading a run of code problems."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+
+from ..checks.finding import Finding
+from ..checks.prompts import prompt_checks
+from ..checks.salts import salt_checks
+from ..core import Exchange, Prompt, Reference, RowKey
+from ..engine.reader import Context, Outcome, Reader
+from .extraction import STRATEGIES
+from .grading import submit
+from .prompts import MODES, conversation_of, problem_of
+from .raw_check import raw_checks
+from .sandbox import Execution
+from .scorer import UnitTests, harness_hash, last_used, limits_of, mode_of, stored_executions, strategy_of
+
+_NOT_RUN = "The store holds no result of this program, and browsing runs nothing."
+
+
+class ProblemReader(Reader):
+    """Each row answers one problem, and may have been graded."""
+
+    def prompt(self, key: RowKey) -> Prompt:
+        # A raw arm's judge reads the chat wording too: it states the task, and does not give the arm away.
+        problem = problem_of(case := self.snapshot.cases[key.case])
+        reference = Reference(problem.stub + problem.solution) if problem.solution else None
+        return Prompt(conversation_of(case, "chat").messages, reference=reference)
+
+    def findings(self) -> Iterator[Finding]:
+        snapshot = self.snapshot
+        yield from raw_checks(snapshot)
+        for mode in MODES:
+            arms = {
+                name: arm for name, arm in snapshot.arms.items() if arm.endpoint and mode_of(snapshot, name) == mode
+            }
+            alike = replace(snapshot, arms=arms, rows=snapshot.rows[snapshot.rows["condition"].isin(arms)])
+            conversations = {name: conversation_of(case, mode) for name, case in snapshot.cases.items()}
+            yield from salt_checks(alike, conversations)
+            yield from prompt_checks(alike, conversations)
+        yield from super().findings()
+
+    def context(self, exchange: Exchange) -> Context:
+        mode = mode_of(self.snapshot, exchange.key.condition)
+        return Context(conversation_of(self.snapshot.cases[exchange.key.case], mode).messages, "Problem")
+
+    def outcome(self, exchange: Exchange, metric: str | None) -> Outcome:
+        """Return a reply's program, and how it ended if the store says. It is never run from here."""
+        (arm, case, _, _), reply = exchange.key, exchange.reply
+        named = {UnitTests(extraction=each).metric: each for each in STRATEGIES}
+        strategy, problem = (
+            named.get(metric or "") or strategy_of(self._tests, arm),
+            problem_of(self.snapshot.cases[case]),
+        )
+        submission = submit(problem, reply.content, mode_of(self.snapshot, arm), strategy, reply.finish_reason)
+        execution = self._executions.get(submission.draft.program)
+        known = execution is not None or not submission.draft.program
+        grade = submission.graded(execution) if known else submission.draft
+        attachments = [
+            ("Program", f"({', '.join(grade.repairs)})" if grade.repairs else "", grade.program),
+            (f"stderr, exit status {grade.exit_status}", "", grade.stderr),
+        ]
+        if not known:
+            return Outcome(None, False, _NOT_RUN, attachments)
+        return Outcome(grade.outcome.replace("_", " "), bool(grade.passed), grade.detail, attachments)
+
+    @cached_property
+    def _tests(self) -> UnitTests:
+        return last_used(self.snapshot.path)
+
+    @cached_property
+    def _executions(self) -> dict[str, Execution]:
+        """Those of another machine's harness count too, unless this one's are there."""
+        path = self.snapshot.path
+        return stored_executions(path) | stored_executions(path, harness_hash(limits_of(self._tests)))

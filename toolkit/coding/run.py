@@ -1,0 +1,121 @@
+"""A run of `solve`."""
+
+import gzip
+import json
+import os
+import re
+import warnings
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from ..core import InputError, check_choice
+from ..engine.run import Run
+from ..files.writing import replacing
+from ..store.reader import Snapshot, read_snapshot
+from .audit import Audit
+from .auditing import audit
+from .grading import Grade
+from .problems import Problem
+from .prompts import problem_of
+from .reader import ProblemReader
+from .scorer import UnitTests, grades_of, last_used, mode_of, submissions_of
+from .syntax import parsed
+
+_GRADE_COLUMNS = [
+    *("outcome", "passed", "detail", "repairs"),
+    *("prompt", "reply", "code", "program", "exit_status", "stderr"),
+]
+
+
+class SolveRun(Run):
+    """What `solve` and `import_solutions` return."""
+
+    workload = "solve"
+    _reader, _title, _own_scorer = ProblemReader, "Code problems", UnitTests()
+
+    @property
+    def problems(self) -> list[Problem]:
+        """The problems, as the store keeps them."""
+        return [problem_of(case) for case in read_snapshot(self.path).cases.values()]
+
+    def grades(self, tests: UnitTests | None = None) -> pd.DataFrame:
+        """Return a row for each reply: `condition, item, sample`, and the fields of its `Grade`."""
+        grades = grades_of(read_snapshot(self.path), _checked(tests or UnitTests()))
+        rows = [(*key[:3], *(getattr(each, name) for name in _GRADE_COLUMNS)) for key, each in grades.items()]
+        table = pd.DataFrame(rows, columns=["condition", "item", "sample", *_GRADE_COLUMNS])
+        return table.astype({"passed": "boolean", "exit_status": "Int64"})
+
+    def grade(self, condition: str, item: str, sample: int = 0, *, tests: UnitTests | None = None) -> Grade:
+        """Return one reply's grade."""
+        snapshot = read_snapshot(self.path)
+        check_choice("condition", condition, list(snapshot.arms))
+        rows = snapshot.replies(condition)
+        rows = rows[(rows["case"] == str(item)) & (rows["sample"] == sample)]
+        if rows.empty:
+            raise InputError(f"{condition!r} has no reply to {item!r} as sample {sample}. See run.frame().")
+        (only,) = grades_of(replace(snapshot, rows=rows), _checked(tests or UnitTests())).values()
+        return only
+
+    def audit(
+        self,
+        tests: UnitTests | None = None,
+        *,
+        published: float | Mapping[str, float] | None = None,
+        reruns: int = 2,
+        cluster: str | None = None,
+    ) -> Audit:
+        """Test the harness itself, and say what it gets wrong. No request is sent.
+
+        Args:
+            tests: The harness to audit. By default, the one with which the run was last scored.
+            published: A pass@1 from 0 to 1 that was expected of each arm, or a dict of them by condition.
+            reruns: How often to run each failure again, with other seeds.
+            cluster: A Ray cluster on which to run the programs, in place of that of `tests`.
+        """
+        tests = _checked(tests or last_used(self.path))
+        return audit(self.path, tests if cluster is None else replace(tests, cluster=cluster), published, reruns)
+
+    def export(self, path: str | os.PathLike[str], condition: str | None = None) -> Path:
+        """Write one arm's replies in human-eval's sample format. A run of one arm needs no `condition`.
+
+        `completion` is the extracted code, which can follow the prompt. `reply` is all that the model wrote, and is
+        what `import_solutions` reads back. A failed request is left out, with a warning, since it is no wrong answer.
+        """
+        snapshot, condition = read_snapshot(self.path), self._one_condition(condition)
+        rows = snapshot.replies(condition)
+        if failed := len(snapshot.planned(condition)) - len(rows):
+            warnings.warn(f"{failed} requests of {condition!r} have no reply, and are left out.", stacklevel=2)
+        file = Path(path).expanduser()
+        if file.resolve() == self.path:
+            raise InputError(f"{file} is the store itself. Name another file, such as 'samples.jsonl'.")
+        lines = "".join(json.dumps(sample) + "\n" for sample in _samples(replace(snapshot, rows=rows), condition))
+        with replacing(file) as draft:
+            draft.write_bytes(gzip.compress(lines.encode()) if file.suffix.lower() == ".gz" else lines.encode())
+        return file
+
+
+def _checked(tests: object) -> UnitTests:
+    if not isinstance(tests, UnitTests):
+        raise InputError(f"tests= needs a harness, such as UnitTests(extraction='first_block'), not {tests!r}.")
+    return tests
+
+
+def _samples(snapshot: Snapshot, condition: str) -> Iterator[dict[str, Any]]:
+    submissions = submissions_of(snapshot, UnitTests()).items()
+    for ((_, case, sample, _), each), reason in zip(submissions, snapshot.rows["finish_reason"], strict=True):
+        problem = problem_of(snapshot.cases[case])
+        # The code is whole, so it only has to leave the prompt's own function complete before it.
+        code = re.sub(r"^from __future__ .*\n", "", each.draft.code, flags=re.MULTILINE)
+        bridge = "" if not problem.stub else "\n" if parsed(problem.stub) else "\n    pass\n"
+        yield {
+            "task_id": int(case) if case.isdecimal() and str(int(case)) == case else case,
+            "completion": code and bridge + code,
+            "reply": each.draft.reply,
+            "sample": sample,
+            "finish_reason": reason,
+            "prompting": mode_of(snapshot, condition),
+        }

@@ -1,0 +1,41 @@
+"""Errors, plain values and the private event loop."""
+
+from .arguments import Count, Name, check_choice, check_int, check_number, checked, validate
+from .blocking import wait_for
+from .cache import cache_folder
+from .errors import EndpointError, InputError, StoreError, some
+from .exchange import KEY, Exchange, JobKey, Prompt, Reference, RowKey, message_of
+from .messages import Message, calls_text, content_parts, inline, message_text, sent_parts, text_of, valid_unicode
+from .reply import Reply
+
+__all__ = [
+    "KEY",
+    "Count",
+    "EndpointError",
+    "Exchange",
+    "InputError",
+    "JobKey",
+    "Message",
+    "Name",
+    "Prompt",
+    "Reference",
+    "Reply",
+    "RowKey",
+    "StoreError",
+    "cache_folder",
+    "calls_text",
+    "check_choice",
+    "check_int",
+    "check_number",
+    "checked",
+    "content_parts",
+    "inline",
+    "message_of",
+    "message_text",
+    "sent_parts",
+    "some",
+    "text_of",
+    "valid_unicode",
+    "validate",
+    "wait_for",
+]

@@ -1,0 +1,56 @@
+"""HTML from the templates that lie beside the code. They escape whatever is not `Markup`."""
+
+import re
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from markupsafe import Markup
+
+from ...analyses import showing
+from ...analyses.comparing.markup import counted, escape_html, one_line, printable
+from .messages import calls_text, message_text
+
+LINE_CHARACTERS = 120
+
+
+def macros(template: str) -> Any:
+    """Return a template's macros as functions that give `Markup`. `template` is its path within `toolkit`."""
+    return _environment().get_template(template).module
+
+
+def brief(text: object, limit: int = LINE_CHARACTERS) -> str:
+    """Return the start of a text on one line, as plain text."""
+    full = str(text)
+    start = one_line(printable(full[: 4 * limit]))
+    return start if len(start) <= limit and len(full) <= 4 * limit else start[: limit - 1] + "…"
+
+
+def line(text: object, limit: int = LINE_CHARACTERS) -> Markup:
+    """Return a name or a sentence as inline HTML in which a notebook typesets no mathematics."""
+    return Markup(escape_html(brief(text, limit)))
+
+
+def block(text: object, limit: int = showing.BLOCK_CHARACTERS) -> Markup:
+    """Return a text with its line breaks, and with its middle left out if it is long."""
+    return Markup(showing.block(text, limit))
+
+
+def preformatted(text: str) -> Markup:
+    """Return text, or the `Markup` of a text, with its line breaks."""
+    return Markup(showing.preformatted(printable(Markup.escape(text))))
+
+
+@cache
+def _environment() -> Any:
+    import jinja2  # here, since a script that shows nothing should not wait for it
+
+    def source(name: str) -> str:
+        """Line breaks, indents and CSS comments are for the template's reader. In a page, space would show."""
+        return re.sub(r"\n\s*|/\*.*?\*/", "", (Path(__file__).parents[1] / name).read_text("utf-8"))
+
+    loader = jinja2.FunctionLoader(source)
+    environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
+    filters = (brief, line, block, preformatted, counted, showing.shortened, message_text, calls_text)
+    environment.filters |= {each.__name__: each for each in filters} | {"commas": "{:,}".format}
+    return environment

@@ -1,0 +1,88 @@
+"""What a call has done so far, so that another thread can follow or stop it."""
+
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+
+from .reply import Reply
+
+KINDS_OF_FAILURE = 8  # an arm's distinct messages; the rest are counted by status alone
+MESSAGE_CHARACTERS = 600
+
+
+class Stopped(KeyboardInterrupt):
+    """Another thread asked for a stop. Being an interrupt, it takes the way out that keeps every result."""
+
+
+@dataclass
+class ArmCounts:
+    """One arm's work."""
+
+    planned: int = 0
+    ok: int = 0
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    failures: Counter[tuple[str, str]] = field(default_factory=Counter)
+    """By status and message."""
+
+    @property
+    def done(self) -> int:
+        return self.ok + sum(self.failures.copy().values())
+
+
+class Tally:
+    """The arms' counts of one kind of work. One thread writes them, and others read copies."""
+
+    def __init__(self) -> None:
+        self.arms: dict[str, ArmCounts] = {}
+        self.began = self.latest = time.monotonic()
+        self.finished = self.generated = 0  # pieces of work and completion tokens since `began`
+
+    def expect(self, condition: str, more: int) -> None:
+        self.arms.setdefault(condition, ArmCounts()).planned += more
+
+    def count(self, condition: str, reply: Reply) -> None:
+        arm = self.arms.get(condition) or self.arms.setdefault(condition, ArmCounts())
+        arm.prompt_tokens += reply.prompt_tokens or 0
+        arm.completion_tokens += reply.completion_tokens or 0
+        if reply.status == "ok":
+            arm.ok += 1
+        else:
+            error = reply.error or ""
+            key = reply.status, error if len(error) <= MESSAGE_CHARACTERS else f"{error[:MESSAGE_CHARACTERS]}…"
+            arm.failures[key if key in arm.failures or len(arm.failures) < KINDS_OF_FAILURE else (key[0], "")] += 1
+        self.finished, self.latest = self.finished + 1, time.monotonic()
+        self.generated += reply.completion_tokens or 0
+
+    def resumed(self) -> "Tally":
+        """Return the tally with which to go on: what succeeded stands, and the rest will be planned again."""
+        tally = Tally()
+        for name, arm in self.arms.items():
+            tally.arms[name] = ArmCounts(arm.ok, arm.ok, arm.prompt_tokens, arm.completion_tokens)
+        return tally
+
+
+@dataclass
+class Watch:
+    """Set in `WATCH` around a call, it gets the call's counts in place of the progress bar."""
+
+    tallies: dict[str, Tally] = field(default_factory=dict)
+    """By what is counted, such as "requests"."""
+    warnings: dict[str, Warning | str] = field(default_factory=dict)
+    stop: threading.Event = field(default_factory=threading.Event)
+    planned: threading.Event = field(default_factory=threading.Event)
+    """Set once the call has got as far as its plan, which its store then holds."""
+    show: Callable[[bool], None] = lambda last: None
+    """Draws the usual progress bar, for a thread that waits."""
+
+
+WATCH: ContextVar[Watch | None] = ContextVar("watch", default=None)
+
+
+def heed_stop() -> None:
+    """Raise `Stopped` if this call's watcher has asked for that."""
+    if (watch := WATCH.get()) is not None and watch.stop.is_set():
+        raise Stopped

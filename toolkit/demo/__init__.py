@@ -1,1 +1,0 @@
-"""The data that the demo and the notebooks run on."""

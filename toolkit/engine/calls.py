@@ -1,0 +1,27 @@
+"""The one call by which workloads and judges ask a model, so that nothing is paid for twice."""
+
+from collections.abc import Mapping
+from typing import Any, Protocol
+
+from ..client.client import Client, Session
+from ..client.routes import CHAT, Route
+from ..core import Reply
+
+
+class Slot(Protocol):
+    """Where the reply to one request is kept."""
+
+    def load(self) -> Reply | None:
+        """Return what came of this very request before, if anything did."""
+        ...
+
+    async def save(self, reply: Reply) -> None: ...
+
+
+async def send_unless_stored(
+    client: Client | Session, slot: Slot, body: Mapping[str, Any], case: str, route: Route = CHAT
+) -> Reply:
+    """Return a request's stored reply. If it has none, or a failure, send it and save what comes of it."""
+    if (reply := slot.load()) is None or reply.status != "ok":
+        await slot.save(reply := await client.send(body, case, route))
+    return reply

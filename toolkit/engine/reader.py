@@ -1,0 +1,105 @@
+"""Reading a run's rows as exchanges, and what else a viewer can show of them, as plain values."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from ..checks.finding import Finding
+from ..checks.replies import reply_checks
+from ..checks.serving import serving_checks
+from ..core import Exchange, Message, Prompt, Reply, RowKey, calls_text, message_text
+from ..store.reader import Snapshot, keys_of
+
+
+class Context(NamedTuple):
+    """What an arm was given. With a `heading` it is long and much like the others, and so is shown folded."""
+
+    messages: Sequence[Message]
+    heading: str = ""
+
+
+class Move(NamedTuple):
+    """One of a row's several steps, and what it was answered."""
+
+    tool: str | None
+    text: str
+    answer: str
+    failed: bool
+    faults: Sequence[str]
+    reply: Reply
+
+
+class Trace(NamedTuple):
+    """A row's moves, and the conversation as the model had it."""
+
+    moves: Sequence[Move]
+    messages: Sequence[Message]
+
+
+class Outcome(NamedTuple):
+    """What came of putting a reply to the test. Each attachment has a title, a note and its text."""
+
+    label: str | None
+    """None if the store does not say."""
+    passed: bool
+    detail: str
+    attachments: Sequence[tuple[str, str, str]] = ()
+
+
+class Reader:
+    """One snapshot of a run. A workload supplies `prompt`, and overrides the rest where its rows are no plain replies.
+
+    Nothing here sends, runs or saves anything.
+    """
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot = snapshot
+
+    def prompt(self, key: RowKey) -> Prompt:
+        """Return what a row's reply answers, as a judge may read it."""
+        raise NotImplementedError
+
+    def exchanges(self, rows: pd.DataFrame, logprobs: bool = False) -> Iterator[Exchange]:
+        """Yield each of some of the snapshot's rows."""
+        for key, reply in zip(keys_of(rows), self.snapshot.as_replies(rows, logprobs), strict=True):
+            case = self.snapshot.cases[key.case]
+            yield Exchange(key, case.item, self.prompt(key), reply, case.metadata)
+
+    def has_own_history(self, key: RowKey) -> bool:
+        """Return whether a row's prompt holds the arm's own earlier replies, and so the whole of what it did."""
+        return True
+
+    def findings(self) -> Iterator[Finding]:
+        """Yield the evidence that each condition took effect."""
+        yield from reply_checks(self.snapshot)
+        yield from serving_checks(self.snapshot)
+
+    def texts(self) -> list[str]:
+        """Return, for each row, all that the model wrote. Rows with equal texts are shown as one."""
+        parts = zip(
+            *(self.snapshot.rows[name].tolist() for name in ("reasoning", "content", "tool_calls")), strict=True
+        )
+        return [_written(*each) for each in parts]
+
+    def question(self, key: RowKey) -> str:
+        """Return what a row was last asked, for a search."""
+        return "".join(map(message_text, self.prompt(key).messages[-1:]))
+
+    def context(self, exchange: Exchange) -> Context:
+        """Return what to show above a reply."""
+        return Context(exchange.prompt.messages)
+
+    def trace(self, key: RowKey) -> Trace | None:
+        """Return the moves of a row that has several."""
+        return None
+
+    def outcome(self, exchange: Exchange, metric: str | None) -> Outcome | None:
+        """Return the evidence behind a reply's score."""
+        return None
+
+
+def _written(thought: str | None, content: str | None, calls: Sequence[dict[str, Any]]) -> str:
+    """The parts are named, or the same words as reasoning and as content would pass for the same reply."""
+    parts = (thought and f"[reasoning] {thought}\n[reply]", content, calls and f"[calls] {calls_text(calls)}")
+    return "\n".join(part for part in parts if part and isinstance(part, str))

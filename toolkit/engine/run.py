@@ -1,0 +1,240 @@
+"""A stored run, whatever its workload."""
+
+import os
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import pandas as pd
+
+from ... import analyses
+from ..checks.finding import Finding
+from ..core import KEY, InputError, StoreError
+from ..scorers.scorer import AnyScorer, RunScorer
+from ..scorers.scoring import apply_scorers, may_read_logprobs, metric_names, score_table, traits_in, traits_of
+from ..store import results
+from ..store.labels import read_labels
+from ..store.reader import Arm, Snapshot, read_contents, read_snapshot
+from ..store.results import read_traits
+from . import display
+from .performance import performance, sharing_caveats
+from .reader import Reader
+
+if TYPE_CHECKING:
+    from ...analyses import Hypothesis
+
+# A metadata field of one of these names would be taken for the result itself.
+_RESERVED = {"condition", "item", "case", "turn", "sample", "rollout", "metric", "score", "status", "repeat_of"}
+_RESERVED |= {"unit", "bounds", "higher_is_better", "caveat", "planned_looks", "unplanned_looks", "shared_seed"}
+_SHARED_SEED = (
+    "seed= gives every prompt the same random numbers, so the items are less independent than this interval assumes. "
+    "Leave it unset."
+)
+
+
+class Run:
+    """All that a store holds. Each call reads the file afresh, so a run can be watched while it is written."""
+
+    workload: ClassVar[str]
+    _reader: ClassVar[type[Reader]]
+    _title: ClassVar[str] = "Requests"
+    _rows_are: ClassVar[str] = "requests"
+    _has_moves: ClassVar[bool] = False
+    """Whether a row sums up many requests. `frame` then lists those, and a judge reads the row whole."""
+    _own_scorer: ClassVar[RunScorer | None] = None
+
+    def __init__(self, store: str | os.PathLike[str]) -> None:
+        self.path = Path(store).expanduser().resolve()
+
+    @property
+    def conditions(self) -> list[str]:
+        """The arms' names, in the order in which they were added."""
+        return list(read_contents(self.path).arms)
+
+    def record(self) -> dict[str, Any]:
+        """Return how the run was made: the data's hash, each arm's settings, and each launch with its versions."""
+        contents = read_contents(self.path)
+        conditions = {name: {"settings": arm.settings, "model": arm.model} for name, arm in contents.arms.items()}
+        return {
+            **contents.meta,
+            "data_hash": contents.data_hash,
+            "conditions": conditions,
+            "launches": contents.launches,
+        }
+
+    def frame(self) -> pd.DataFrame:
+        """Return a row for each planned request, with its reply or the status that says why there is none."""
+        snapshot = read_snapshot(self.path, self._has_moves)
+        rows = snapshot.rows.drop(columns=["launch", "logprobs_row"])
+        rows["logprobs"] = pd.Series(list(snapshot.logprobs(snapshot.rows)), dtype=object)
+        if repeats := {name: arm.repeat_of for name, arm in snapshot.arms.items() if arm.repeat_of}:
+            rows["repeat_of"] = rows["condition"].map(repeats)
+        if seeded := [name for name, arm in snapshot.arms.items() if _shares_a_seed(arm)]:
+            rows["shared_seed"] = rows["condition"].isin(seeded)
+        return with_metadata(rows, snapshot)
+
+    def score(self, *scorers: AnyScorer) -> pd.DataFrame:
+        """Score every reply, save the scores, and return the score table. No request is sent for a rule.
+
+        The table has `condition, item, turn, sample, metric, score, status`, the items' metadata, and where they
+        apply the columns that tell `analyses.compare` about units, looks and the checks' warnings.
+        """
+        table = self._score(scorers or self._own_scorers())
+        self._note_look()
+        return table
+
+    def scores(self) -> pd.DataFrame:
+        """Return the score table as last saved. A reply that came later has the status `unscored`."""
+        scored, traits = results.read_scores(self.path)
+        if not traits:
+            raise InputError(f"{self.path} holds no scores yet. Call open_run(store).score(scorer) first.")
+        self._note_look()
+        return self._table(self._read(), scored, traits)
+
+    def labels(self, name: str | None = None, *, metric: str | None = None) -> pd.DataFrame:
+        """Return what was saved in `toolkit.label`: `condition, item, case, turn, sample, rater, label, score, status`.
+
+        `name` picks one of several labellings. Choices that make several metrics have a `score` only for a `metric`.
+        A pair stands under its candidate: its `label` is the arm that won, and its `score` is the candidate's.
+        """
+        return read_labels(self.path, name, metric)
+
+    def checks(self) -> pd.DataFrame:
+        """Return the evidence that each condition took effect: `check, condition, outcome, detail`.
+
+        The outcome is `ok`, `warning`, or `unknown` where the replies can't tell. No request is sent.
+        """
+        return pd.DataFrame(self._read().findings(), columns=list(Finding._fields))
+
+    def performance(self) -> pd.DataFrame:
+        """Return each arm's latency percentiles in seconds, its throughput and its share of cached prompt tokens."""
+        snapshot = read_snapshot(self.path, self._has_moves)
+        for caveat in dict.fromkeys(sharing_caveats(snapshot).values()):
+            warnings.warn(caveat, stacklevel=2)
+        return performance(snapshot)
+
+    def claim(self, *hypotheses: "Hypothesis") -> None:
+        """Enter claims in the store's ledger, which records whether each came before its data."""
+        results.add_claims(self.path, hypotheses)
+
+    def ledger(self) -> pd.DataFrame:
+        """Test each claim on the saved scores. Returns `claim, outcome, before_data, evidence, entered`."""
+        claims, rows = results.read_claims(self.path), []
+        scores = self.scores() if claims and read_traits(self.path) else None
+        for stored, entered, before_data in claims:
+            hypothesis = analyses.Hypothesis.from_dict(stored)
+            outcome, evidence = "undecided", "Nothing is scored yet. Call run.score(scorer)."
+            try:
+                if scores is not None:
+                    tested = hypothesis.test(scores)
+                    outcome, evidence = tested.outcome, tested.evidence
+            except InputError as error:
+                evidence = f"It cannot be tested yet. {error}"
+            rows.append((hypothesis.claim, outcome, before_data, evidence, pd.Timestamp(entered, unit="s", tz="UTC")))
+        return pd.DataFrame(rows, columns=["claim", "outcome", "before_data", "evidence", "entered"])
+
+    def __repr__(self) -> str:
+        return display.as_text(self._heading(reader := self._read()), reader)
+
+    def _repr_html_(self) -> str:
+        return display.as_html(self._heading(reader := self._read()), reader)
+
+    # What a workload's own kind of run may supply.
+
+    def _figures(self) -> Sequence[tuple[Callable[[], Any], str, str]]:
+        """Return what else a report draws: each plot, with its caption and a description."""
+        return ()
+
+    # What the engine, judges and viewers use too.
+
+    @classmethod
+    def _own_scorers(cls) -> list[RunScorer]:
+        if cls._own_scorer is None:
+            raise InputError("This run has no score of its own. Pass a scorer, as in run.score(toolkit.Contains()).")
+        return [cls._own_scorer]
+
+    def _read(self) -> Reader:
+        return self._reader(read_snapshot(self.path))
+
+    def _heading(self, reader: Reader) -> str:
+        rows = reader.snapshot.rows
+        return f"Run {self.path.name}: {rows['item'].nunique():,} items, {len(rows):,} {self._rows_are}"
+
+    def _one_condition(self, condition: str | None) -> str:
+        """Return a condition's name. A run's only one need not be named."""
+        known = self.conditions
+        if (name := known[0] if condition is None and len(known) == 1 else condition) is None or name not in known:
+            raise InputError(f"No condition {condition!r} in this run. Pass one of {known} as condition=.")
+        return name
+
+    def _score(self, scorers: Sequence[Any]) -> pd.DataFrame:
+        of_run = [scorer for scorer in scorers if isinstance(scorer, RunScorer) and not isinstance(scorer, type)]
+        simple = [scorer for scorer in scorers if scorer not in of_run]
+        named = dict(zip(metric_names(simple), simple, strict=True))
+        parts = [scorer._score_run(self) for scorer in of_run]
+        reader = self._read()
+        traits = {name: traits_of(scorer) for name, scorer in named.items()}
+        for part in parts:
+            traits |= traits_in(part, taken=traits)
+        if named:
+            answered = reader.snapshot.rows[reader.snapshot.rows["status"] == "ok"]
+            parts += apply_scorers(named, reader.exchanges(answered, any(map(may_read_logprobs, simple))))
+        scored = pd.concat([part[[*KEY, "metric", "score", "status"]] for part in parts])
+        try:
+            results.save_scores(self.path, scored, traits)
+        except StoreError as error:
+            warnings.warn(f"The scores were not saved. {error}", stacklevel=3)
+        return self._table(reader, scored, traits)
+
+    def _note_look(self) -> None:
+        try:
+            results.note_look(self.path)
+        except StoreError:  # a store that can't be written to can't be extended either
+            return
+
+    def _table(self, reader: Reader, scored: pd.DataFrame, traits: dict[str, dict[str, Any]]) -> pd.DataFrame:
+        snapshot = reader.snapshot
+        table = with_metadata(score_table(snapshot.rows, scored, list(traits)), snapshot)
+        for trait in ("unit", "bounds", "higher_is_better"):
+            if values := {name: each[trait] for name, each in traits.items() if trait in each}:
+                table[trait] = table["metric"].map(values)
+        table = table.assign(**self._looks(snapshot))
+        if caveats := self._caveats(reader, traits):
+            table["caveat"] = [caveats.get(key) for key in zip(table["condition"], table["metric"], strict=True)]
+        return table
+
+    def _looks(self, snapshot: Snapshot) -> dict[str, Any]:
+        """Return the columns that tell `analyses.compare` how often the results were looked at."""
+        planned = "/".join(map(str, snapshot.meta.get("early_stop", {}).get("looks", [])))
+        columns = {"planned_looks": planned, "unplanned_looks": results.unplanned_looks(self.path)}
+        return {name: value for name, value in columns.items() if value}
+
+    def _caveats(self, reader: Reader, traits: dict[str, dict[str, Any]]) -> dict[tuple[str, str], str]:
+        """Return the warnings that must travel with each arm's scores, so that no verdict is shown without them."""
+        snapshot = reader.snapshot
+        warned = {name: [_SHARED_SEED] if _shares_a_seed(arm) else [] for name, arm in snapshot.arms.items()}
+        for finding in reader.findings():
+            if finding.outcome == "warning" and finding.check != "failures":  # a verdict counts failures itself
+                warned[finding.condition].append(finding.detail)
+        sharing, caveats = sharing_caveats(snapshot), {}
+        for arm, details in warned.items():
+            own = details and f'On "{arm}": {" ".join(details)}'
+            for metric, described in traits.items():
+                notes = [own, described.get("load_sensitive") and sharing.get(arm), described.get("caveat")]
+                if text := " ".join(filter(None, notes)):
+                    caveats[arm, metric] = text
+        return caveats
+
+
+def _shares_a_seed(arm: Arm) -> bool:
+    settings = {**arm.settings, **arm.settings.get("extra", {})}
+    return settings.get("seed") is not None and settings.get("temperature") != 0
+
+
+def with_metadata(table: pd.DataFrame, snapshot: Snapshot) -> pd.DataFrame:
+    metadata = pd.DataFrame([case.metadata for case in snapshot.cases.values()], index=list(snapshot.cases))
+    taken = _RESERVED | set(table.columns)
+    table = table.join(metadata.rename(columns=lambda name: f"item_{name}" if name in taken else name), on="case")
+    grouped = any(case.item != case.id for case in snapshot.cases.values())
+    return table if grouped else table.drop(columns="case")

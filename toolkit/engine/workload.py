@@ -1,0 +1,90 @@
+"""What the engine, forecasts and study files need of a kind of work. Nothing else may ask which kind it has."""
+
+import os
+from abc import abstractmethod
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any, ClassVar, Protocol, TypeVar
+
+from ..client.condition import EPISODE_SETTINGS, Condition, endpoint_of
+from ..core import InputError
+from ..store.cases import Case
+from ..store.writer import Writer
+from .jobs import Channel, Job
+from .plan import Plan
+from .planned import PlannedRequest
+from .run import Run
+
+F = TypeVar("F", bound=Callable[..., Run])
+WORKLOADS: "dict[str, type[Workload]]" = {}
+"""By the name under which a store records each."""
+
+
+class Workload(Protocol):
+    """One call's work: its cases, the requests that each needs, and how to play one.
+
+    A subclass is made from its public function's arguments, which it checks without sending or writing anything.
+    `entry_point` ties the two together. How its rows are read back is up to its `run` class and that one's `Reader`.
+    """
+
+    run: ClassVar[type[Run]]
+    call: ClassVar[Callable[..., Run]] = NotImplemented
+    """The public function. Its first argument takes the data, and is their key in a study file."""
+    load: ClassVar[Callable[..., Sequence[Any]]]
+    demo: ClassVar[Callable[..., Sequence[Any]]]
+    benchmarks: ClassVar[Collection[str]] = ()
+    """The names that `load` takes in place of a path."""
+    selections: ClassVar[Collection[str]] = ()
+    """Methods of the loaded data that keep part of it, given a count. A study file can name them."""
+    scorers: ClassVar[Mapping[str, Any]] = {}
+    """Further scorers that a study file can name."""
+    condition_settings: ClassVar[Collection[str]] = ()
+    """Which of `EPISODE_SETTINGS` it heeds."""
+    expected_replies: ClassVar[str] = "replies as long as the references"
+    """What a forecast says that it assumed."""
+
+    plan: Plan
+    store: str | os.PathLike[str] | None
+    cases: Sequence[Case]
+    settings: Mapping[str, Any]
+    """Its own arguments, for the record."""
+
+    def __init__(self, arguments: Mapping[str, Any]) -> None:
+        self.plan, self.store, self.settings = Plan.of(arguments), arguments["store"], {}
+        for condition in self.plan.conditions:
+            for name in EPISODE_SETTINGS:
+                if name not in self.condition_settings and getattr(condition, name) is not None:
+                    raise InputError(f"Condition {condition.name!r} has {name}=, which only play() uses. Drop it.")
+
+    @abstractmethod
+    def planned(self, condition: Condition, case: Case) -> Iterable[PlannedRequest]:
+        """Yield the size of each of a case's turns."""
+        raise NotImplementedError
+
+    @abstractmethod
+    async def perform(self, job: Job, channel: Channel) -> None:
+        """Give each turn of a job that is not done exactly one row."""
+        raise NotImplementedError
+
+    def has_references(self) -> bool:
+        """Return whether any case has an answer to score against."""
+        return True
+
+    def admit(self, writer: Writer, unfinished: bool) -> None:
+        """Raise to refuse a launch, before the store is changed."""
+
+    def probe(self, arms: Sequence[Condition], writer: Writer) -> None:
+        """Record what the arms' servers support, for `probe=True`."""
+        new = [arm for arm in arms if writer.noted("probes", arm.name) is None]
+        found = {endpoint: endpoint.probe() for endpoint in set(map(endpoint_of, new))}
+        for arm in new:
+            writer.note("probes", arm.name, found[endpoint_of(arm)].set_index("feature").to_dict("index"))
+
+
+def entry_point(workload: type[Workload]) -> Callable[[F], F]:
+    """Make a function a workload's public call, by which stores, forecasts and study files find the workload."""
+
+    def register(call: F) -> F:
+        workload.call, WORKLOADS[workload.run.workload] = call, workload
+        return call
+
+    return register

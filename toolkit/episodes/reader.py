@@ -1,0 +1,72 @@
+"""Reading a run of episodes."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import chain, repeat
+from pathlib import Path
+from typing import Any
+
+from ..checks.finding import Finding
+from ..core import Exchange, JobKey, Prompt, Reply, RowKey
+from ..core.html import brief
+from ..engine.reader import Context, Move, Reader, Trace
+from ..store.artifacts import read_artifacts
+from ..store.moves import TRACE, read_moves
+from ..store.reader import keys_of, read_snapshot
+from .checks import episode_checks
+from .episode import Episode, Step, answer_text, as_text
+from .players import tool_listing
+from .playthrough import move_text
+
+
+class EpisodeReader(Reader):
+    """Each row is a whole episode, whose reply is its last move."""
+
+    def prompt(self, key: RowKey) -> Prompt:
+        return Prompt(_transcript(episode) if (episode := self._episodes.get(key.job)) else [])
+
+    def findings(self) -> Iterator[Finding]:
+        return episode_checks(self.snapshot, read_snapshot(self.snapshot.path, moves=True), self._episodes)
+
+    def texts(self) -> list[str]:
+        played = (self._episodes.get(key.job) for key in keys_of(self.snapshot.rows))
+        steps = (episode.steps if episode else [] for episode in played)
+        return ["\n".join(f"{move_text(step)}\n→ {answer_text(step)}" for step in each) for each in steps]
+
+    def context(self, exchange: Exchange) -> Context:
+        if not (episode := self._episodes.get(exchange.key.job)) or not episode.opening:
+            return Context([])
+        opening = as_text(episode.opening)
+        return Context([{"role": "start", "content": opening}], f"Start: {brief(opening, 110)}")
+
+    def trace(self, key: RowKey) -> Trace | None:
+        if (episode := self._episodes.get(key.job)) is None:
+            return None
+        replies = chain(read_moves(self.snapshot.path, key.job), repeat(Reply()))
+        return Trace(list(map(_move, episode.steps, replies)), episode.messages)
+
+    @cached_property
+    def _episodes(self) -> dict[JobKey, Episode]:
+        return read_episodes(self.snapshot.path)
+
+
+def read_episodes(path: Path, case: str | None = None) -> dict[JobKey, Episode]:
+    """Return every episode that was played, or only those of the scenarios with this id or item."""
+    return {key.job: Episode.from_dict(value) for key, value in read_artifacts(path, TRACE, case).items()}
+
+
+def _move(step: Step, reply: Reply) -> Move:
+    faults = [f"unparsed: {step.unparsed}"] if step.unparsed else []
+    faults += ["the fallback policy's call"] if step.fallback else []
+    return Move(step.tool, move_text(step), answer_text(step), step.error is not None, faults, reply)
+
+
+def _transcript(episode: Episode) -> list[dict[str, Any]]:
+    """Return an episode up to its last move, which is the reply to be judged. The reward is not in it.
+
+    It has one form for all arms, without their instructions, reminders or salts.
+    """
+    messages = [("system", tool_listing(episode.tools)), ("user", as_text(episode.opening))]
+    for step in episode.steps[:-1]:
+        messages += [("assistant", move_text(step)), ("user", answer_text(step) if step.tool else "That was no call.")]
+    return [{"role": role, "content": content} for role, content in messages]

@@ -1,0 +1,145 @@
+"""A run of `play`."""
+
+import json
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import pandas as pd
+
+from ..core import KEY, InputError, JobKey, check_int, some
+from ..engine.run import Run, with_metadata
+from ..files.text import FilePath
+from ..files.writing import replacing
+from ..scorers.scoring import score_table
+from ..store.database import is_store
+from ..store.reader import Snapshot, read_contents, read_snapshot
+from .charts import chart_tables
+from .episode import Episode, Step
+from .export import mode_of, result_file
+from .metrics import FINAL_SCORE, UNITS, measure
+from .reader import EpisodeReader, read_episodes
+from .scenarios import Scenario
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True)
+class Measured:
+    """The scorer that reads the traces."""
+
+    everything: bool
+    metric: ClassVar[str] = FINAL_SCORE
+
+    def _score_run(self, run: Run, /) -> pd.DataFrame:
+        traces = {key: episode for key, episode in read_episodes(run.path).items() if episode.status == "ok"}
+        measured = measure(list(traces.values()))
+        names = dict.fromkeys([FINAL_SCORE, *(name for each in measured for name in each if self.everything)])
+        rows = [
+            (*job, 1, name, each.get(name, math.nan), "ok" if name in each else "unscorable")
+            for name in names
+            for job, each in zip(traces, measured, strict=True)
+        ]
+        # With nothing finished, the metric must still be named, so that the table shows each episode's failure.
+        rows = rows or [("", "", 0, 1, FINAL_SCORE, math.nan, "unscorable")]
+        table = pd.DataFrame(rows, columns=[*KEY, "metric", "score", "status"])
+        units = table["metric"].map(UNITS)
+        return table.assign(unit=units, higher_is_better=units.isna())
+
+
+class PlayRun(Run):
+    """What `play` returns. A score belongs to a whole episode, and stands at turn 1."""
+
+    workload = "play"
+    _reader, _title, _rows_are, _has_moves = EpisodeReader, "Episodes", "episodes", True
+    _own_scorer = Measured(everything=False)
+
+    def frame(self) -> pd.DataFrame:
+        """Return a row per request or policy's move. An episode that stopped short ends in a row that says why."""
+        return super().frame()
+
+    def metrics(self) -> pd.DataFrame:
+        """Return the score table of all that is measured: the final score, its components, questions and more."""
+        return self.score(Measured(everything=True))
+
+    def summary(self) -> pd.DataFrame:
+        """Return a row per condition: how it played, how many episodes were scored, and the means over items."""
+        snapshot, scores = read_snapshot(self.path), self._unsaved_metrics()
+        means = scores.groupby(["condition", "metric", "item"])["score"].mean().groupby(level=[0, 1]).mean().unstack()
+        rows = snapshot.rows.assign(ok=snapshot.rows["status"] == "ok").groupby("condition", sort=False)
+        counts = rows.agg(episodes=("ok", "size"), scored=("ok", "sum"))
+        counts.insert(0, "mode", [mode_of(snapshot.arms[name]) for name in counts.index])
+        return counts.join(means[list(scores["metric"].unique())])
+
+    def trace(self, condition: str, scenario: Scenario | str, sample: int = 0) -> Episode:
+        """Return one episode in full. `scenario` is a `Scenario`, or a table's `case` or `item`."""
+        name = scenario.id if isinstance(scenario, Scenario) else scenario
+        wanted = self._one_condition(condition), check_int("sample", sample, least=0)
+        found = {case: each for (arm, case, n), each in read_episodes(self.path, name).items() if (arm, n) == wanted}
+        if not found:
+            played = some(case for arm, case, _ in read_episodes(self.path) if arm == condition) or "nothing"
+            raise InputError(f"{condition!r} has not played sample {sample} of {name!r}. It has played {played}.")
+        if name not in found and len(found) > 1:
+            raise InputError(f"The item {name!r} has several scenarios. Pass one of {some(found)}.")
+        return found.get(name) or next(iter(found.values()))
+
+    def steps(self) -> pd.DataFrame:
+        """Return all traces as one table, with a row per turn: the call, its result, and any fallback."""
+        snapshot = read_snapshot(self.path)
+        rows = [
+            {"condition": condition, "item": snapshot.cases[case].item, "case": case, "turn": turn, "sample": sample}
+            | vars(step)
+            for (condition, case, sample), episode in self._episodes(snapshot).items()
+            for turn, step in enumerate(episode.steps, 1)
+        ]
+        columns = ["condition", "item", "case", "turn", "sample", *(each.name for each in fields(Step))]
+        return with_metadata(pd.DataFrame(rows, columns=columns), snapshot)
+
+    def export(self, path: FilePath, condition: str | None = None) -> Path:
+        """Write one condition's `summary`, `config` and `results` as JSON. A run's only condition need not be named."""
+        snapshot = read_snapshot(self.path)
+        name = self._one_condition(condition)
+        episodes = [episode for key, episode in self._episodes(snapshot).items() if key[0] == name]
+        launch = next(each for each in reversed(snapshot.launches) if name in (c["name"] for c in each["conditions"]))
+        config = {key: launch[key] for key in ("env", "max_steps", "timeout", "samples", "versions")}
+        if is_store(Path(path).expanduser()):
+            raise InputError(f"{path} is a store, and exporting would replace it. Name a file such as 'results.json'.")
+        with replacing(path) as draft:
+            draft.write_text(json.dumps(result_file(snapshot.arms[name], episodes, config), indent=1))
+        return Path(path).expanduser()
+
+    def plot(self, kind: str | None = None, *, ax: "Axes | None" = None) -> "Figure":
+        """Draw the scores by "family", by "component", or the number of "questions". With no kind, all that apply."""
+        from ...analyses.figures.episodes import draw_episodes
+
+        tables = chart_tables(self._unsaved_metrics(), kind)
+        if ax is not None and len(tables) > 1:
+            raise InputError(f"One axes holds one kind of plot. Pass one of {list(tables)} with ax=.")
+        return draw_episodes(tables, ax)
+
+    def performance(self) -> pd.DataFrame:
+        """Return each model's latency percentiles per request, its throughput and its share of cached prompt tokens."""
+        arms = read_contents(self.path).arms
+        return super().performance().drop([name for name, arm in arms.items() if "policy" in arm.settings])
+
+    def _unsaved_metrics(self) -> pd.DataFrame:
+        """Looking at a run should not add to the scores that a report or a claim reads."""
+        self._note_look()
+        scored, snapshot = Measured(everything=True)._score_run(self), read_snapshot(self.path)
+        return with_metadata(score_table(snapshot.rows, scored, list(scored["metric"].unique())), snapshot)
+
+    def _episodes(self, snapshot: Snapshot) -> dict[JobKey, Episode]:
+        """Return every planned episode in order, with an empty trace for one that was never played."""
+        traces, rows = read_episodes(self.path), snapshot.rows
+        keys = zip(rows["condition"], rows["case"], rows["sample"], strict=True)
+        return {
+            key: traces.get(key) or Episode(Scenario(**snapshot.cases[key[1]].content["reset"]), key[2], status=status)
+            for key, status in zip(keys, rows["status"], strict=True)
+        }
+
+    def _figures(self) -> Sequence[tuple[Callable[[], Any], str, str]]:
+        return [(self.plot, "What the episodes' traces show.", "Each condition's episode scores")]

@@ -1,0 +1,141 @@
+"""Playing episodes in an environment."""
+
+import math
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache, partial
+from statistics import fmean
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from ..client.condition import EPISODE_SETTINGS, Condition
+from ..client.limits import output_cap
+from ..client.policies import keeping_identity
+from ..conversations.requests import build_request
+from ..core import Count, InputError, Reply, check_number, checked, wait_for
+from ..engine.execution import execute
+from ..engine.jobs import Channel, Job
+from ..engine.plan import EarlyStop
+from ..engine.planned import PlannedRequest, prompt_size, text_size
+from ..engine.workload import Workload, entry_point
+from ..store.cases import Case
+from ..store.writer import Writer
+from . import task
+from .episode import Episode, Step, call_text
+from .players import Chat
+from .playthrough import DEFAULT_STEPS, Rules, play_episode
+from .remote import Remote
+from .run import Measured, PlayRun
+from .sameness import refuse_other_rules
+from .scenarios import Scenario, case_of, load_scenarios, reset_of
+from .task import completed
+from .task_baseline import baseline
+from .task_environment import BuiltIn
+
+if TYPE_CHECKING:
+    from ...analyses import Hypothesis
+
+
+REHEARSED = 12  # scenarios
+
+
+class Play(Workload):
+    """Each scenario is one episode, of as many requests as the player takes turns."""
+
+    run, load, demo = PlayRun, load_scenarios, task.scenarios
+    scorers: ClassVar[Mapping[str, Any]] = {"metrics": Measured(everything=True)}
+    condition_settings = EPISODE_SETTINGS
+    expected_replies = "that each reply is a bare call"
+
+    def __init__(self, arguments: Mapping[str, Any]) -> None:
+        super().__init__(arguments)
+        for condition in self.plan.conditions:
+            if condition.history == "recorded" or condition.prompting == "raw":
+                raise InputError(f"An episode is a live chat. Drop history= and prompting= from {condition.name!r}.")
+        env, timeout = arguments["env"], check_number("timeout", arguments["timeout"], least=0.001)
+        max_steps = checked("max_steps", arguments["max_steps"], Count | None)
+        self._rules = Rules(BuiltIn() if env is None else Remote(env, timeout), max_steps, timeout)
+        loaded = load_scenarios(arguments["scenarios"])
+        self._scenarios = {each.id: each for each in (loaded if env else load_scenarios(map(completed, loaded)))}
+        self.cases = list(map(case_of, self._scenarios.values()))
+        self.settings = {"env": self._rules.environment.address, "max_steps": max_steps, "timeout": timeout}
+        self._typical = cache(self._typical_episode)
+
+    def has_references(self) -> bool:
+        return False
+
+    def planned(self, condition: Condition, case: Case) -> Iterator[PlannedRequest]:
+        yield self._typical(condition)
+
+    def admit(self, writer: Writer, unfinished: bool) -> None:
+        refuse_other_rules(self._rules, writer, unfinished)
+
+    async def perform(self, job: Job, channel: Channel) -> None:
+        await play_episode(self._rules, self._scenarios[job.case.id], channel)
+
+    def _typical_episode(self, arm: Condition) -> PlannedRequest:
+        """Only the built-in task can be rehearsed without a connection."""
+        cap, steps = output_cap(build_request(arm, [{"role": "user"}], "")) or math.nan, self._rules.max_steps
+        if not isinstance(self._rules.environment, BuiltIn):
+            return PlannedRequest(math.nan, cap, requests=math.nan, most_requests=steps or math.nan)
+        few = list(self._scenarios.values())[:: max(1, len(self._scenarios) // REHEARSED)]
+        played = [wait_for(partial(_rehearse, each, arm, steps)) for each in few]
+        prompt, reference, requests, limits = zip(*played, strict=True)
+        return PlannedRequest(fmean(prompt), cap, fmean(reference), 0, fmean(requests), max(limits))
+
+
+@entry_point(Play)
+def play(
+    scenarios: Sequence[Scenario] | Any,
+    conditions: Sequence[Condition],
+    env: str | None = None,
+    samples: int = 1,
+    store: str | os.PathLike[str] | None = None,
+    *,
+    max_steps: int | None = None,
+    timeout: float = 600.0,
+    noise_floor: bool = False,
+    order: str = "interleaved",
+    between: Callable[[Condition], object] | None = None,
+    margin: float | None = None,
+    early_stop: EarlyStop | None = None,
+    token_budget: int | None = None,
+    hypotheses: Sequence["Hypothesis"] = (),
+    probe: bool = False,
+    cache_metrics: bool = False,
+    cluster: str | None = None,
+    progress: bool = True,
+) -> PlayRun:
+    """Play each scenario under each condition, and return the run. `run.score()` gives the final rewards.
+
+    Calling it again resumes. An unfinished episode starts again from its seed, and no request is sent twice as long
+    as the environment answers as it did. The arguments not listed here are those of `replay`.
+
+    Args:
+        scenarios: What `load_scenarios` returns, or anything that it takes.
+        conditions: The players: each names an endpoint or a policy.
+        env: The URL of an OpenEnv server. With none, the built-in clarification task runs in this process.
+        max_steps: The most turns that a player gets, unparsed ones included. By default the environment's own
+            `max_steps`, or else 30.
+        timeout: Seconds that an episode may take, not counting waits for a connection, a rate limit or a retry.
+    """
+    work = Play(locals())
+    with keeping_identity(
+        [each for arm in work.plan.conditions for each in (arm.policy, arm.fallback) if each is not None]
+    ):
+        return execute(work)
+
+
+async def _rehearse(scenario: Scenario, arm: Condition, steps: int | None) -> tuple[int, int, int, int]:
+    """Return the prompt and completion tokens, requests and step limit of a model that plays like the baseline."""
+    episode, prompt, completion = Episode(scenario, 0), 0, 0
+    async with BuiltIn().session(reset_of(scenario)) as session:
+        episode.opening, episode.tools = session.opening.result, await session.tools()
+        episode.max_steps = steps or episode.opening.get("max_steps", DEFAULT_STEPS)
+        chat = Chat(episode, arm)
+        while len(episode.steps) < episode.max_steps and not episode.done:
+            call = baseline(episode)
+            prompt, completion = prompt + prompt_size(chat.request()), completion + text_size(call_text(*call))
+            seen = await session.call(*call)
+            episode.steps.append(Step(*call, result=seen.result, done=seen.done))
+            chat.add(Reply(call_text(*call)), episode.steps[-1])
+    return prompt, completion, len(episode.steps), episode.max_steps

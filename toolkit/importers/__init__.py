@@ -1,0 +1,1 @@
+"""Bringing results that were made elsewhere into a store."""

@@ -1,0 +1,67 @@
+"""Importing the replies of an earlier or outside run."""
+
+import os
+from collections import defaultdict
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from ..chat.cases import case_of
+from ..chat.run import ReplayRun
+from ..conversations.load import load_conversations
+from ..core import InputError, check_choice
+from ..files.tables import read_rows
+from ..store.codecs import hashed_form
+from ..store.copying import ImportedArm, import_arms
+from ..store.writer import store_path
+from .events import event_replies
+from .imported import ImportedReply
+from .joining import NUMBERINGS, join
+from .tables import table_replies
+
+
+def import_replies(
+    source: Any,
+    conversations: Any,
+    *,
+    name: str | None = None,
+    store: str | os.PathLike[str] | None = None,
+    partial: bool = False,
+    turns: str | None = None,
+) -> ReplayRun:
+    """Add replies that were made elsewhere to a store, as arms that can be scored and compared like any other.
+
+    Args:
+        source: An MLCommons report folder or its `events.jsonl`; or a table (a file, a DataFrame or a list) with
+            `content` or `tool_calls`, and if possible `item` and `turn`. Other columns of `run.frame()` are kept.
+        conversations: The conversations that were run.
+        name: The arm's name. A table with a `condition` column names its own arms.
+        store: A new store, or one that holds the same conversations.
+        partial: Count turns that have no reply as failures, in place of refusing the source.
+        turns: What a table's `turn` counts: "requests" from 1, "requests from 0", or the flat format's "rows" or
+            "assistant rows". A complete table shows that by itself.
+    """
+    check_choice("turns", turns, (None, *NUMBERINGS))
+    conversations = load_conversations(conversations)
+    arms: dict[str | None, list[ImportedReply]] = defaultdict(list)
+    for imported in _read(source, {conversation.id for conversation in conversations}):
+        arms[imported.condition].append(imported)
+    if (name is not None and len(arms) > 1) or (name is None and None in arms):
+        raise InputError("Name the imported arm with name=, or each row's arm in a 'condition' column, but not both.")
+    imported = {}
+    for arm, replies in arms.items():
+        joined = join(replies, conversations, partial, turns)
+        by_row = {(case, sample, turn): reply for (case, turn, sample), reply in joined.items()}
+        imported[str(name or arm)] = ImportedArm(by_row, {slot: hashed_form(each) for slot, each in joined.items()})
+    import_arms(path := store_path(store), ReplayRun.workload, map(case_of, conversations), imported)
+    return ReplayRun(path)
+
+
+def _read(source: Any, ids: set[str]) -> list[ImportedReply]:
+    if isinstance(source, str | os.PathLike):
+        path = Path(source).expanduser()
+        if path.is_dir():
+            return event_replies(path / "events.jsonl")
+        if any(isinstance(row, dict) and "event_type" in row for _, row in islice(read_rows(path), 1)):
+            return event_replies(path)
+    return table_replies(source, ids)

@@ -1,1 +1,0 @@
-"""Bringing replies that were made elsewhere into a store."""

@@ -1,1 +1,0 @@
-"""Private model servers on this machine."""

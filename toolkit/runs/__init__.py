@@ -1,1 +1,0 @@
-"""Reading, scoring and combining stored runs."""

@@ -1,0 +1,107 @@
+"""Applying scorers to replies, and the score table."""
+
+import inspect
+import math
+import warnings
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ...analyses.scores.annotations import written_bounds
+from ..core import KEY, Exchange, InputError
+
+TRAITS = ("unit", "bounds", "higher_is_better", "load_sensitive", "caveat")
+
+
+def metric_names(scorers: Sequence[Any]) -> list[str]:
+    """Return each scorer's name in the score table."""
+    for scorer in scorers:
+        if isinstance(scorer, type):
+            raise InputError(f"{scorer.__name__} is a class. Pass an instance: {scorer.__name__}().")
+        if not callable(scorer):
+            raise InputError(f"{scorer!r} is no scorer. Pass a function (reply, reference), or one such as Contains().")
+    names, seen = [], Counter[str]()
+    for scorer in scorers:
+        named = scorer.func if isinstance(scorer, partial) else scorer
+        name = str(getattr(scorer, "metric", None) or getattr(named, "__name__", type(named).__name__)).strip("<>")
+        seen[name] += 1
+        names.append(name if seen[name] == 1 else f"{name}_{seen[name]}")
+    return names
+
+
+def traits_of(scorer: Any) -> dict[str, Any]:
+    """Return what a scorer says about its metric."""
+    traits = {name: getattr(scorer, name) for name in TRAITS if getattr(scorer, name, None) is not None}
+    return traits | ({"bounds": written_bounds(traits["bounds"])} if "bounds" in traits else {})
+
+
+def traits_in(scored: pd.DataFrame, taken: Collection[str]) -> dict[str, dict[str, Any]]:
+    """Return the metrics in a `RunScorer`'s table, with what its columns say about each."""
+    firsts = scored.drop_duplicates("metric").set_index("metric").filter(TRAITS).to_dict("index")
+    if clashes := [name for name in firsts if name in taken]:
+        raise InputError(f"Two scorers give the metric {clashes[0]!r}. Give one of them another name.")
+    return {str(name): {str(k): v for k, v in row.items() if pd.notna(v)} for name, row in firsts.items()}
+
+
+def apply_scorers(scorers: Mapping[str, Any], exchanges: Iterable[Exchange]) -> Iterator[pd.DataFrame]:
+    """Yield `KEY, metric, score, status` for each scorer. The exchanges are read once, and none is kept."""
+    with_reference = {metric: accepts(scorer, 2) for metric, scorer in scorers.items()}
+    results: dict[str, list[tuple[Any, ...]]] = {metric: [] for metric in scorers}
+    errors: dict[str, Exception] = {}
+    for key, _, prompt, reply, _ in exchanges:
+        for metric, scorer in scorers.items():
+            arguments = (reply, prompt.reference) if with_reference[metric] else (reply,)
+            try:
+                score = None if arguments[-1] is None else scorer(*arguments)
+                outcome = (math.nan, "unscorable") if score is None else (_finite(score), "ok")
+            except Exception as error:
+                error.add_note(f"The scorer {metric} was given turn {key.turn} of {key.case!r}.")
+                errors.setdefault(metric, error)
+                outcome = math.nan, "scorer_error"
+            results[metric].append((*key, metric, *outcome))
+    for metric, rows in results.items():
+        scored = pd.DataFrame(rows, columns=[*KEY, "metric", "score", "status"]).astype({"score": float})
+        if first := errors.get(metric):
+            if not (scored["status"] == "ok").any():
+                raise first
+            count = (scored["status"] == "scorer_error").sum()
+            message = f"{count} replies have no {metric} score. {first.__notes__[-1]} It raised {first!r}."
+            warnings.warn(message, stacklevel=4)
+        yield scored
+
+
+def may_read_logprobs(scorer: Any) -> bool:
+    """None of our own scorers does, and log-probabilities are slow to read."""
+    return type(scorer).__module__.rpartition(".")[0] != __package__
+
+
+def score_table(rows: pd.DataFrame, scored: pd.DataFrame, metrics: Sequence[str]) -> pd.DataFrame:
+    """Return a row for every planned turn and metric. A failed request keeps its status and has no score."""
+    planned = rows[["condition", "item", "case", "turn", "sample", "status"]].rename(columns={"status": "request"})
+    table = pd.DataFrame({"metric": list(metrics)}).merge(planned, how="cross")
+    table = table.merge(scored.astype(table[[*KEY, "metric"]].dtypes), how="left", on=[*KEY, "metric"])
+    status = table["status"].astype(object).fillna("unscored").where(table["request"] == "ok", table["request"])
+    table = table.assign(status=status.astype(str), score=table["score"].astype(float))
+    return table[["condition", "item", "case", "turn", "sample", "metric", "score", "status"]]
+
+
+def accepts(function: Any, count: int) -> bool:
+    """Return whether something can be called with so many arguments."""
+    try:
+        inspect.signature(function).bind(*[None] * count)
+    except TypeError:
+        return False
+    except ValueError:  # a built-in with no signature
+        pass
+    return True
+
+
+def _finite(score: object) -> float:
+    if not isinstance(score, Real | np.bool_) or not math.isfinite(score):
+        raise InputError(f"A scorer must return a finite number, or None for an unscorable turn, not {score!r:.80}.")
+    return float(score)

@@ -1,0 +1,1 @@
+"""Starting model servers on this machine."""

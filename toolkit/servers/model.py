@@ -1,0 +1,189 @@
+"""A model served privately on this machine."""
+
+import contextlib
+import hashlib
+import os
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Self
+
+import psutil
+
+from ...analyses.showing import Shown
+from ..client.dialects import dialect
+from ..client.endpoint import Endpoint
+from ..core import EndpointError, InputError, cache_folder
+from ..files.text import decode, read_bytes
+from .editions import Edition, Editions
+from .process import RefusedError, ServerProcess, find_program
+from .servers import SERVERS, Plan
+from .sources import Source
+from .templates import rendered_parts
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+TIMEOUT_SECONDS = 1800.0
+MAX_TEMPLATE_BYTES = 2**20
+
+
+@dataclass
+class _Serving:
+    plan: Plan
+    process: ServerProcess
+    endpoint: Endpoint
+
+
+class LocalModel(Shown):
+    """A model on a private Ollama or llama.cpp server, which ends with `stop()`, the `with` block or this process.
+
+    Args:
+        model: A Hugging Face name, a folder of safetensors files, or a GGUF file.
+        server: `"ollama"` or `"llama.cpp"`.
+        context: Tokens that one request may hold, prompt and reply together.
+        parallel: Requests that each edition serves at once.
+        threads: CPU threads for each edition. The default is half the cores, so that two can work side by side.
+        template: A chat template's text, or a `Path` to it: Go syntax for Ollama, Jinja for llama.cpp. By default
+            llama.cpp uses the model's own, and Ollama gives ChatML models one that also renders tools.
+    """
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str] = DEFAULT_MODEL,
+        *,
+        server: str = "ollama",
+        context: int = 4096,
+        parallel: int = 4,
+        threads: int | None = None,
+        template: str | os.PathLike[str] | None = None,
+    ) -> None:
+        if server not in SERVERS:
+            raise InputError(f"No server {server!r}. Pass one of {list(SERVERS)} as server=.")
+        self._preset, self._server = server, SERVERS[server]
+        self._context = _count("context", context)
+        self._parallel = _count("parallel", parallel)
+        self._threads = _count("threads", max(1, _cores() // 2) if threads is None else threads)
+        self._template = _template_text(template)
+        self._editions = Editions(Source.of(model))
+        self._serving: dict[str, _Serving] = {}
+        self._lock = threading.RLock()
+
+    def endpoint(self, edition: str | None = None) -> Endpoint:
+        """Serve an edition beside any others, building it first if need be, and return its endpoint.
+
+        `edition` is `"F16"`, `"Q8_0"`, `"Q4_K_M"` or `"Q4_K_S"`, in any case. The default is F16, or a GGUF file
+        as it is. An edition keeps its URL for the life of this object, across `stop()` and `restart()`.
+        """
+        with self._lock, _file_errors():
+            find_program(self._server.program)  # before any download
+            built = self._editions.get(edition)
+            if built.name not in self._serving:
+                self._serving[built.name] = self._serve(built)
+            self._revive(self._serving[built.name])
+            return self._serving[built.name].endpoint
+
+    def restart(self) -> None:
+        """Serve every edition afresh on the same URL, loaded and with an empty prompt cache."""
+        with self._lock, _file_errors():
+            self._editions.identify()
+            self.stop()
+            for serving in self._serving.values():
+                self._revive(serving)
+
+    def stop(self) -> None:
+        """End every server. Calling it again does nothing."""
+        with self._lock:
+            for serving in self._serving.values():
+                serving.process.stop()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def __repr__(self) -> str:
+        return "<LocalModel {model} on {server}, serving {serving}>".format(**dict(self._rows()))
+
+    def _rows(self) -> list[tuple[str, object]]:
+        serving = [each.plan.edition.weights.edition for each in self._serving.values() if each.process.running]
+        editions = ", ".join(serving) or "nothing"
+        return [("model", self._editions.source.name), ("server", self._preset), ("serving", editions)]
+
+    def _revive(self, serving: _Serving) -> None:
+        if not serving.process.running:
+            serving.process.stop()
+            serving.process = self._server.start(serving.plan, serving.process.port)
+
+    def _serve(self, edition: Edition) -> _Serving:
+        if (trained := edition.weights.trained_context) and self._context > trained:
+            raise InputError(f"{edition.name} holds at most {trained} tokens. Pass context={trained} or less.")
+        template = self._server.template(edition, self._template)
+        plan = Plan(edition, template, self._context, self._parallel, self._threads)
+        process = self._server.start(plan, None)
+        try:
+            endpoint = Endpoint(
+                f"http://127.0.0.1:{process.port}/v1",
+                model=edition.name,
+                concurrency=self._parallel,
+                timeout=TIMEOUT_SECONDS,
+                preset=self._preset,
+                facts=self._facts(plan, process),
+            )
+        except BaseException:
+            process.stop()
+            raise
+        return _Serving(plan, process, endpoint)
+
+    def _facts(self, plan: Plan, process: ServerProcess) -> dict[str, Any]:
+        def render(request: dict[str, Any]) -> str:
+            return self._server.render(process, {"model": plan.edition.name, **request})
+
+        try:
+            parts = rendered_parts(render, dialect(self._preset).reasoning_field)
+        except RefusedError as error:
+            raise InputError(f"The chat template fails on a plain question: {error}. Pass another template=.") from None
+        version, context_length = self._server.report(process)
+        weights = plan.edition.weights
+        return {
+            "server": f"{self._preset} {version}",
+            "edition": weights.edition,
+            "sha256": weights.sha256,
+            "template_sha256": hashlib.sha256((plan.template.text + plan.template.system).encode()).hexdigest(),
+            "context_length": context_length,
+            "tensor_types": dict(weights.tensor_types),
+            "bits_per_weight": weights.bits_per_weight,
+            **parts,
+        }
+
+
+@contextlib.contextmanager
+def _file_errors() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise EndpointError(
+            f"Could not prepare the local model: {error}. Check that the model can be read and that {cache_folder()} "
+            "can be written and has room, or set DIPTYCH_CACHE to another folder."
+        ) from error
+
+
+def _count(name: str, value: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, int) or value < 1:
+        raise InputError(f"{name}={value!r} is not a count. Pass a whole number of 1 or more.")
+    return value
+
+
+def _cores() -> int:
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(allowed, psutil.cpu_count(logical=False) or allowed)
+
+
+def _template_text(template: str | os.PathLike[str] | None) -> str | None:
+    if isinstance(template, os.PathLike):
+        text = decode(read_bytes(template, MAX_TEMPLATE_BYTES), str(template))
+        template = text.replace("\r\n", "\n").replace("\r", "\n")
+    if template is not None and "{{" not in template:
+        raise InputError(
+            f"template={template[:60]!r} has no placeholder. Pass a template's text, or a pathlib.Path to its file."
+        )
+    return template

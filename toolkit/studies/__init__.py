@@ -1,1 +1,0 @@
-"""Study files: a whole run, with its scoring, written down."""

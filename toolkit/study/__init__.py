@@ -1,0 +1,1 @@
+"""Study files, forecasts and background runs."""

@@ -1,0 +1,95 @@
+"""A study's endpoints: named once or written in place, on a server or on the embedded model."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ..client.endpoint import Endpoint, api_key
+from ..client.redaction import CREDENTIAL
+from ..files.settings import Setting
+from .arguments import VARIABLE, arguments, chosen, expanded, located, made, name_of, path_of
+
+if TYPE_CHECKING:
+    from ..servers.model import LocalModel
+
+STAND_IN = "http://embedded.invalid/v1"
+
+
+class Endpoints:
+    """Reads endpoints. Until `serving` is set, the embedded model is only checked, and a stand-in takes its place."""
+
+    def __init__(self, named: Setting | None) -> None:
+        self.serving = False
+        self.models: dict[str, LocalModel] = {}
+        self._named = named.fields() if named else {}
+        for setting in self._named.values():  # a typo counts even in one that is not used
+            self._read(setting, used=False)
+
+    def get(self, setting: Setting) -> Endpoint:
+        """Return the endpoint that a setting names or spells out."""
+        if not setting.is_mapping:
+            if not self._named or "://" in name_of(setting):
+                raise setting.error("An endpoint needs url and model, or is the name of one under `endpoints:`.")
+            setting = self._named[chosen(setting, self._named, "endpoint")]
+        return self._read(setting, used=True)
+
+    def restart(self, _: object) -> None:
+        """Empty the prompt cache of every embedded model."""
+        for model in self.models.values():
+            model.restart()
+
+    def _read(self, setting: Setting, used: bool) -> Endpoint:
+        if "local" in setting.fields():
+            return self._local(setting, used)
+        if not used:  # its variables need not be set
+            arguments(
+                setting, Endpoint, "An endpoint", {"url": Setting.entries, "headers": _named_headers, "local": name_of}
+            )
+            return Endpoint(STAND_IN, "unused")
+        endpoint = made(setting, Endpoint, "An endpoint", {"url": _urls, "headers": _headers, "local": name_of})
+        with located(setting):
+            api_key(endpoint)
+        return endpoint
+
+    def _local(self, setting: Setting, used: bool) -> Endpoint:
+        from ..servers.editions import EDITIONS
+        from ..servers.model import DEFAULT_MODEL, LocalModel
+        from ..servers.process import find_program
+
+        def source(each: Setting) -> str | Path:
+            name = DEFAULT_MODEL if name_of(each).lower() in ("true", "yes", "default") else expanded(each)
+            return path if (path := path_of(each)).exists() or name.startswith((".", "~")) else name
+
+        readers = {"local": source, "edition": name_of, "template": _template}
+        given: dict[str, Any] = arguments(setting, LocalModel, "A local endpoint", readers, omit=["model"])
+        model, edition = given.pop("local"), given.pop("edition", None)
+        if not used:
+            return Endpoint(STAND_IN, "unused")
+        if edition and not Path(model).is_file() and edition.upper() != "FP16":
+            chosen(setting.fields()["edition"], [edition] if edition.upper() in EDITIONS else EDITIONS, "edition")
+        with located(setting):
+            if (key := repr((model, sorted(given.items())))) not in self.models:
+                self.models[key] = LocalModel(model, **given)
+            local = self.models[key]
+            find_program(local._server.program)
+        if not self.serving:
+            return Endpoint(f"{STAND_IN}/{list(self.models).index(key)}/{edition}", str(model), preset=local._preset)
+        return local.endpoint(edition)
+
+
+def _urls(setting: Setting) -> str | list[str]:
+    return expanded(setting) if setting.text is not None else list(map(expanded, setting.entries()))
+
+
+def _headers(setting: Setting) -> dict[str, str]:
+    return {name: expanded(each) for name, each in _named_headers(setting).items()}
+
+
+def _named_headers(setting: Setting) -> dict[str, Setting]:
+    for name, each in setting.fields().items():
+        if CREDENTIAL.search(name) and not VARIABLE.search(name_of(each)):
+            raise each.error(f"The header {name} is a secret, and a study file gets shared. Write it as ${{VARIABLE}}.")
+    return setting.fields()
+
+
+def _template(setting: Setting) -> str | Path:
+    return text if "{{" in (text := name_of(setting)) else path_of(setting)

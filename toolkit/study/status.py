@@ -1,0 +1,120 @@
+"""A background call at one moment, as text and as HTML. It shows no score, so that watching is no look."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import pandas as pd
+from tqdm import tqdm
+
+from ...analyses.showing import shortened
+from ..core.html import brief, macros
+from ..core.watching import ArmCounts, Tally, Watch
+
+ACTIVE = ("running", "stopping")
+NAME_CHARACTERS, MESSAGE_CHARACTERS = 32, 1500
+MOST_FAILURES = 10
+
+
+class Table(NamedTuple):
+    """One kind of work: a row and a count for each arm, and a line on the pace."""
+
+    heads: list[str]
+    rows: list[list[str]]
+    counts: list[ArmCounts]
+    pace: str
+
+
+@dataclass(frozen=True)
+class Status:
+    """`began` and `now` are on the monotonic clock, and `now` stands still once the call has ended."""
+
+    title: str
+    state: str
+    watch: Watch
+    began: float
+    now: float
+    error: BaseException | None
+    result: Any
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether the call finished with no failure to try again."""
+        return self.state == "finished" and not self._failures()
+
+    def as_text(self) -> str:
+        lines = [f"{self.state.capitalize()}: {self._heading()}"]
+        for table in self._tables():
+            lines += [pd.DataFrame(table.rows, columns=table.heads).to_string(index=False), table.pace]
+        return "\n".join([*lines, *(f"{head}: {text}" for head, text in self._notices()), *self._remarks()])
+
+    def as_html(self) -> str:
+        parts = self._tables(), self._notices(), self._remarks()
+        return str(macros("study/status.html").status(self.state, self._heading(), *parts))
+
+    def _heading(self) -> str:
+        return f"{brief(self.title)}, {tqdm.format_interval(self.now - self.began)}"
+
+    def _tables(self) -> Iterator[Table]:
+        for noun, tally, arms in self._work():
+            heads, rows = ["condition", noun, "failed"], []
+            # Programs and policies use no tokens, and some servers report none.
+            if any(arm.prompt_tokens or arm.completion_tokens for arm in arms.values()):
+                heads += ["prompt tokens", "completion tokens"]
+            for name, arm in arms.items():
+                tokens = [f"{count:,}" if count else "–" for count in (arm.prompt_tokens, arm.completion_tokens)]
+                cells = [brief(name, NAME_CHARACTERS), f"{arm.done:,} / {arm.planned:,}", f"{arm.done - arm.ok:,}"]
+                rows.append([*cells, *tokens][: len(heads)])
+            yield Table(heads, rows, list(arms.values()), self._pace(noun, tally, arms))
+
+    def _work(self) -> list[tuple[str, Tally, dict[str, ArmCounts]]]:
+        work = [(noun, tally, tally.arms.copy()) for noun, tally in self.watch.tallies.copy().items()]
+        return [(noun, tally, arms) for noun, tally, arms in work if any(arm.planned for arm in arms.values())]
+
+    def _pace(self, noun: str, tally: Tally, arms: dict[str, ArmCounts]) -> str:
+        done, planned = sum(arm.done for arm in arms.values()), sum(arm.planned for arm in arms.values())
+        parts = [f"{done:,} of {planned:,} {noun}"]
+        seconds = (self.now if done < planned else tally.latest) - tally.began
+        if tally.finished and seconds > 0:
+            rate = tally.finished / seconds
+            parts.append(f"{rate:,.1f} a second" if rate >= 1 else f"{60 * rate:.1f} a minute")
+            if tally.generated:
+                parts.append(f"{tally.generated / seconds:,.0f} completion tokens a second")
+            if self.state == "running" and done < planned:
+                parts.append(f"about {tqdm.format_interval((planned - done) / rate)} left")
+        return " · ".join(parts)
+
+    def _notices(self) -> list[tuple[str, str]]:
+        """Return the heading and text of the error, the warnings and the commonest failures."""
+        notices = [("Warning", text) for text in list(self.watch.warnings)[:MOST_FAILURES]]
+        if (error := self.error) is not None:
+            notices.insert(0, (type(error).__name__, "\n".join([str(error), *getattr(error, "__notes__", ())])))
+        for (status, message), arms in self._failures()[:MOST_FAILURES]:
+            names = ", ".join(brief(name, NAME_CHARACTERS) for name in arms)
+            notices.append((f"{arms.total():,} × {status} on {names}", message or "Other messages."))
+        return [(head, shortened(text, MESSAGE_CHARACTERS)) for head, text in notices]
+
+    def _failures(self) -> list[tuple[tuple[str, str], Counter[str]]]:
+        """Return each status and message with its count by arm, the commonest first."""
+        found: dict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+        for name, arm in (each for _, _, arms in self._work() for each in arms.items()):
+            for kind, count in arm.failures.copy().items():
+                found[kind][name] += count
+        return sorted(found.items(), key=lambda each: (not each[0][1], -each[1].total()))
+
+    def _remarks(self) -> Iterator[str]:
+        work = self._work()
+        if hidden := sum(arms.total() for _, arms in self._failures()[MOST_FAILURES:]):
+            yield f"{hidden:,} more failed in other ways."
+        if self.state == "running" and not self.watch.planned.is_set():
+            yield "Working out what there is to do."
+        elif self.state == "stopped":
+            yield "All that had finished is saved."
+        elif self.state == "finished" and not any(tally.finished for _, tally, _ in work):
+            yield "There was nothing left to send."
+        elif self.state == "finished" and any(arm.done < arm.planned for *_, arms in work for arm in arms.values()):
+            yield "The rest was not sent."
+        if isinstance(self.result, pd.DataFrame) and {"score", "status"} <= set(self.result):
+            counts = self.result["status"].value_counts()
+            yield f"Scores: {', '.join(f'{count:,} {status}' for status, count in counts.items())}."

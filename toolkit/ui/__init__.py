@@ -1,0 +1,1 @@
+"""What a person sees: replies as HTML, the report and the widgets."""

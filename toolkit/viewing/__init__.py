@@ -1,1 +1,0 @@
-"""Replies, and the differences between them, as HTML that needs no widget."""

@@ -1,1 +1,0 @@
-"""The JupyterLab workbench. Only this package imports ipywidgets."""

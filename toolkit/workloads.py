@@ -1,0 +1,33 @@
+"""The workloads that Diptych ships, and opening a store as the kind of run that it holds."""
+
+import os
+from pathlib import Path
+
+from .chat.workload import replay
+from .coding.workload import solve
+from .core import InputError, StoreError
+from .engine.run import Run
+from .engine.workload import WORKLOADS
+from .episodes.workload import play
+from .files.values import shown
+from .store.reader import read_contents
+
+__all__ = ["WORKLOADS", "open_run", "play", "replay", "run_of", "solve"]  # importing each call registers its workload
+
+
+def open_run(store: str | os.PathLike[str]) -> Run:
+    """Open a stored run. It needs no endpoint and no source file, and another process may still be writing it."""
+    path = Path(store).expanduser().resolve()
+    workload = read_contents(path).meta.get("workload")
+    if workload is None:
+        raise StoreError(f"{path} holds no run yet. Pass the path that was given as store=.")
+    if workload not in WORKLOADS:
+        raise StoreError(f"{path} holds a kind of run, {workload!r}, that this Diptych doesn't know. Upgrade Diptych.")
+    return WORKLOADS[workload].run(path)
+
+
+def run_of(source: Run | str | os.PathLike[str], needed_by: str) -> Run:
+    """Return a run, given that or the path of its store."""
+    if not isinstance(source, Run | str | os.PathLike):
+        raise InputError(f"{needed_by} needs a run or the path of its store, not {shown(source)}.")
+    return source if isinstance(source, Run) else open_run(source)
