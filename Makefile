@@ -4,16 +4,25 @@ PYTHON ?= python3
 BIN := .venv/bin
 READY := .venv/.ready-$(if $(strip $(CONDA)),conda,plain)
 DEV := .venv/.ready-dev
+QUICK_TESTS := $(BIN)/python -m pytest -m "not model and not slow" --numprocesses 2 --dist loadfile
 
-.PHONY: env demo test lint lab
+.PHONY: env demo quick test lint lab
 
 env: $(READY)
 
 demo: env
 	$(BIN)/diptych demo $(ARGS)
 
+quick: lint
+	$(QUICK_TESTS)
+
 test: $(DEV)
+ifeq ($(ARGS),)
+	$(QUICK_TESTS)
+	$(BIN)/python -m pytest -m "model or slow"
+else
 	$(BIN)/python -m pytest $(ARGS)
+endif
 
 lint: $(DEV)
 	$(BIN)/ruff check .

@@ -84,7 +84,7 @@ def test_yes_and_no_in_yaml_are_words(tmp_path):
         ("", "holds no rubric"),
         ("name: x", "text must be"),
         ("text: !!bool x", "cannot be read"),
-        ("text: !!timestamp x", "cannot be read"),
+        ("text: !!timestamp x", "line 1: .*timestamp"),
         ("text: &a [*a]", "limit"),
         pytest.param(f"text: a\nreference:{ALIASES}", "limit", id="aliases"),
         pytest.param("text: " + "[" * 200_000, "limit", id="nesting"),

@@ -3,6 +3,7 @@
 import gzip
 import io
 import logging
+import math
 import os
 import zlib
 from pathlib import Path
@@ -13,8 +14,7 @@ from ..core import InputError
 
 FilePath = str | os.PathLike[str]
 MAX_BYTES = 2**30
-# With more candidates, valid UTF-8 is sometimes read as one of them. UTF-16 and UTF-32 need their byte-order mark.
-ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]  # UTF-16 and UTF-32 need their byte-order mark
 _OTHER_FILES = {
     b"PK\x03\x04": "a zip archive or an Excel workbook. Unpack it, or save the sheet as CSV",
     b"\xd0\xcf\x11\xe0": "an Excel workbook. Save the sheet as CSV",
@@ -72,7 +72,11 @@ def decode(data: bytes, name: str) -> str:
     for start, advice in _OTHER_FILES.items():
         if data.startswith(start):
             raise InputError(f"{name} is {advice}.")
-    if (match := from_bytes(data, cp_isolation=ENCODINGS, preemptive_behaviour=False).best()) is None:
+    # With a sample of one byte, the first encoding that fits wins. Judged by its look, valid UTF-8 sometimes loses.
+    match = from_bytes(
+        data, steps=1, chunk_size=1, threshold=math.inf, cp_isolation=ENCODINGS, preemptive_behaviour=False
+    ).best()
+    if match is None:
         raise InputError(f"{name} is damaged, not text, or in an encoding that is not read here. Save it as UTF-8.")
     if match.encoding == "cp1252":
         logging.getLogger(__name__).warning(

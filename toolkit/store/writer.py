@@ -183,7 +183,8 @@ class Writer:
             if known is not None:
                 raise StoreError(
                     f"Under condition {key.condition!r} the server now answers as the model {reply.model!r}, but "
-                    f"the replies in {self.path} came from {known!r}. Serve that model again, or give the condition a new name."
+                    f"the replies in {self.path} came from {known!r}. "
+                    "Serve that model again, or give the condition a new name."
                 )
             self._models[key.condition] = reply.model
             self.connection.execute("UPDATE conditions SET model = ? WHERE name = ?", (reply.model, key.condition))

@@ -88,4 +88,4 @@ class Panel:
         try:
             self._live.resume()
         except Exception as error:
-            self.problem.value = block(f"{type(error).__name__}: {error}")
+            self.problem.value = str(block(f"{type(error).__name__}: {error}"))

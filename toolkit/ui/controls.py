@@ -40,7 +40,7 @@ class Controls:
             action()
         except Exception as error:  # ipywidgets would send it to a log that nobody reads
             message = error if isinstance(error, InputError | StoreError) else f"{type(error).__name__}: {error}"
-            self._error.value = HTML.notice(message)
+            self._error.value = str(HTML.notice(message))
         else:
             self._error.value = ""
 

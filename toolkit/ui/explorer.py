@@ -111,7 +111,7 @@ class Explorer:
                 action(event)
                 self._problem.value = ""
             except Exception as error:
-                self._problem.value = HTML.bold("That did not work.", block(f"{type(error).__name__}: {error}"))
+                self._problem.value = str(HTML.bold("That did not work.", block(f"{type(error).__name__}: {error}")))
                 self._cards.value = self._status.value = ""
             finally:
                 self._busy = False
@@ -164,7 +164,7 @@ class Explorer:
         self._page.max, self._page.value = self._pages(), self._number + 1
         self._previous.disabled, self._next.disabled = self._number == 0, self._number + 1 == self._pages()
         self._cards.value = cards_html(self._pairs, self._on_page(), diff=self._diff.value)
-        self._status.value = self._summary()
+        self._status.value = str(self._summary())
 
     def _pages(self) -> int:
         return max(1, math.ceil(len(self._matches) / self._size))

@@ -143,8 +143,8 @@ class Labeller(Controls):
                 "Every item has had a visit: you may stop here, or go on to further turns." if screen.round > 1 else ""
             )
         doubt = HTML.notice(_STOPPED) if self._queue.stopped else ""
-        self._progress.value = HTML.bold(self._rater, f": {self._status()} {note}" + doubt)
-        self._transcript.value = HTML.transcript(*self._question.view(screen.units[0])) if screen else ""
+        self._progress.value = str(HTML.bold(self._rater, f": {self._status()} {note}" + doubt))
+        self._transcript.value = str(HTML.transcript(*self._question.view(screen.units[0]))) if screen else ""
 
     def _answer_controls(self, screen: Screen) -> list[Any]:
         """Each screen has buttons of its own, so that a late click cannot label a reply that nobody has read."""

@@ -140,7 +140,8 @@ class VerdictPanel(Controls):
         self._shown = chosen, replace(result, warnings=(*doubts, *result.warnings))
         summary, details, warnings = _card(result)
         card = card_html(summary, details, warnings).replace('<tr><td style="', f'<tr><td style="{_HEADING};')
-        self._card.value, self._code.value = HTML.verdict(doubts, Markup(card), self._notes), HTML.code(self.code)
+        self._card.value = str(HTML.verdict(doubts, Markup(card), self._notes))
+        self._code.value = str(HTML.code(self.code))
         self._figure.value = _figure(result)
 
     def _provenance(self, plan: MarginPlan | None, chosen: Selection) -> tuple[list[str], list[str]]:
@@ -207,4 +208,4 @@ def _figure(result: "analyses.Comparison") -> str:
         kinds = zip(result.flips, ("better", "worse", "the same"), (BLUE, ORANGE, GREY), strict=True)
         lines = [Line2D([], [], color=colour, label=f"{count:,} {word}") for count, word, colour in kinds]
         draw_key(ax, [result], lines)
-        return HTML.estimation(png_source(figure, dpi=220))
+        return str(HTML.estimation(png_source(figure, dpi=220)))

@@ -81,7 +81,10 @@ def test_llama_cpp_ignores_cache_salt_and_obeys_its_own_control(llama, store):
         Condition("cache_salt", endpoint, salt="native", preset="sglang", **GREEDY),
         *(Condition(salt, endpoint, salt=salt, **GREEDY) for salt in ("native", "suffix")),
     ]
-    run = replay(toolkit.demo_conversations()[:2].first_turns(1), conditions, store=store, order="sequential")
+    data = toolkit.demo_conversations()[:2].first_turns(1)
+    # A request that had to be retried is no evidence, so the first plain one must find the cache warm too.
+    replay(data, conditions[:1], store=store.with_name("warm.db"))
+    run = replay(data, conditions, store=store, order="sequential")
     assert warnings_of(run) == {("salt", "cache_salt")}
     assert list(run.checks().query("check == 'salt'")["outcome"]) == ["warning", "ok", "ok"]
 

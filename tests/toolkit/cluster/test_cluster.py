@@ -11,6 +11,8 @@ from diptych import judges, toolkit
 from diptych.toolkit.store.artifacts import read_artifacts, save_artifact
 from diptych.toolkit.store.database import edited
 
+pytestmark = pytest.mark.slow
+
 ALONE = ["unshare", "--user", "--map-root-user", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
 
 

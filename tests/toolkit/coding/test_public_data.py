@@ -4,6 +4,8 @@ import pytest
 
 from diptych import toolkit
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("file", "count"),

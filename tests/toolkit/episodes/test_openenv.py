@@ -13,6 +13,8 @@ import pytest
 from diptych.toolkit import Condition, Scenario, clarification, play
 from diptych.toolkit.episodes.task import Task
 
+pytestmark = pytest.mark.slow
+
 PEER = [sys.executable, str(Path(__file__).with_name("openenv_peer.py"))]
 QUIET = {
     "GRADIO_ANALYTICS_ENABLED": "False",

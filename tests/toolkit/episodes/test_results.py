@@ -5,6 +5,7 @@ from matplotlib import pyplot
 
 from diptych import analyses, toolkit
 from diptych.toolkit import Condition, InputError, Scenario, clarification, play
+from diptych.toolkit.core import RowKey
 from diptych.toolkit.store.reader import read_snapshot
 from diptych.toolkit.testing import Response
 
@@ -72,8 +73,7 @@ def test_scenarios_that_share_a_profile_count_once(baseline, store):
 
 def test_a_judge_sees_the_whole_episode_and_nothing_of_the_arm(run):
     snapshot = read_snapshot(run.path)
-    prompts = run._prompts(snapshot)
-    ours, theirs = (prompts(name, TEN[0].id, 1, 0) for name in (NAME, "baseline"))
+    ours, theirs = (run._read().prompt(RowKey(name, TEN[0].id, 0, 1)).messages for name in (NAME, "baseline"))
     episode = run.trace(NAME, TEN[0])
     assert ours[:2] == theirs[:2]
     assert episode.opening["request"] in ours[1]["content"]

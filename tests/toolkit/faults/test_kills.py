@@ -12,6 +12,8 @@ from diptych.toolkit import ExactMatch, StoreError, open_run
 from diptych.toolkit.store.database import edited, is_store
 from diptych.toolkit.testing import Response
 
+pytestmark = pytest.mark.slow
+
 KILLS = 3
 
 

@@ -10,6 +10,8 @@ from diptych import judges, toolkit
 from diptych.toolkit import Condition, InputError
 from diptych.toolkit.testing import Response
 
+pytestmark = pytest.mark.slow
+
 MIB = 2**20
 JSON, GZIP = {"Content-Type": "application/json"}, {"Content-Encoding": "gzip"}
 BLOCK = b"x" * MIB
@@ -20,7 +22,6 @@ ENDLESS = {
     "line of a stream": lambda: Response(events=chain([b"data: "], repeat(BLOCK))),
     "body": lambda: Response(events=chain([b'{"choices": "'], repeat(BLOCK)), headers=JSON),
     "gzip": lambda: Response(events=repeat(PACKED), headers=JSON | GZIP),
-    "gzip in gzip": lambda: Response(body=gzip.compress(PACKED * 500), headers={"Content-Encoding": "gzip, gzip"}),
 }
 READERS = {
     "conversations": "toolkit.load_conversations(path)",
@@ -51,6 +52,13 @@ def one_reply(elsewhere, server, store):
 def test_an_endless_reply_meets_the_limit(what, one_reply, server):
     server.script = lambda request: ENDLESS[what]()
     assert one_reply("stream" in what) == ["bad_response", "The reply passed the limit of 128 MiB. Set max_tokens=.", 1]
+
+
+def test_gzip_within_gzip_is_not_unpacked(one_reply, server):
+    server.script = lambda request: Response(
+        body=gzip.compress(PACKED * 500), headers={"Content-Encoding": "gzip, gzip"}
+    )
+    assert one_reply()[0] == "bad_response"
 
 
 def test_an_endless_error_is_cut(one_reply, server):

@@ -1,5 +1,6 @@
 import gzip
 import json
+import random
 
 import pytest
 
@@ -10,7 +11,7 @@ from diptych.toolkit.files.records import read_records
 RECORDS = [{"id": "café", "text": "5 €\r\nnext"}, {"id": "b"}]
 LINES = "".join(json.dumps(each, ensure_ascii=False) + "\n" for each in RECORDS)
 WAYS = {
-    **{name: LINES.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")},
+    **{name: LINES.encode(name) for name in ("utf-8-sig", "utf-16", "utf-32", "cp1252")},
     "crlf": LINES.replace("\n", "\r\n"),
     "cr": LINES.replace("\n", "\r"),
     "gzip": gzip.compress(LINES.encode("utf-16")),
@@ -38,13 +39,17 @@ def test_awkward_values(saved):
     ]
 
 
-@pytest.mark.parametrize(
-    ("words", "encoding"),
-    [("Привет, как у тебя сегодня дела? Всё хорошо.", "cp1251"), ("こんにちは、今日はいい天気ですね。", "cp932")],  # noqa: RUF001
-)
-def test_a_guessed_encoding_is_announced(saved, caplog, words, encoding):
-    assert list(read_records(saved(f'{{"a": "{words}"}}'.encode(encoding)))) == [(1, {"a": words})]
-    assert f"read as {encoding}" in caplog.text
+def test_a_guessed_encoding_is_announced(saved, caplog):
+    assert list(read_records(saved('{"a": "déjà"}'.encode("cp1252")))) == [(1, {"a": "déjà"})]
+    assert "read as cp1252" in caplog.text
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32"])
+def test_unicode_is_never_taken_for_another_encoding(encoding):
+    rng = random.Random(0)
+    for _ in range(300):
+        written = "".join(rng.choices('ab {}":,\n−€é日本😀\x1b…“ÿ«§±', k=rng.choice([1, 2, 3, 8, 40, 400])))
+        assert text.decode(written.encode(encoding), "input") == written
 
 
 @pytest.mark.parametrize(
@@ -57,7 +62,7 @@ def test_a_guessed_encoding_is_announced(saved, caplog, words, encoding):
         ("{}\n7\n", "line 2: expected an object"),
         ("[{}, 7]", "record 2: expected an object"),
         ('{"a": 1, "a": 2}', "line 1.*'a'.*twice"),
-        ('{"a": "é é"}\n'.encode() + b'{"a": "\xff"}', "line 2: byte 0xff"),
+        ('{"a": "é é"}\n'.encode() + b'{"a": "\x81"}', "damaged.*Save it as UTF-8"),
         (gzip.compress(b"{}" * 99)[:-9], "incomplete gzip"),
         (b"PK\x03\x04rest", "Excel"),
         ('{"a":' * 150 + "1" + "}" * 150, "limit of 100 levels"),

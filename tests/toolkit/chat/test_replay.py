@@ -205,6 +205,7 @@ def test_a_delay_on_every_first_turn_loses_no_row(server, store):
     assert frame["started"].min() >= began + 0.05
 
 
+@pytest.mark.slow
 def test_all_of_the_mlcommons_data(data, server, store):
     conversations = load_conversations(data / "mlcommons" / "agentic_coding_2.5h.jsonl")
 

@@ -71,7 +71,7 @@ def test_a_dead_or_miswritten_proxy_is_named_as_the_cause(ask, proxy, dead_url, 
 @pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning")
 def test_a_status_line_in_latin_1_is_a_row_and_no_crash(raw, ask):
     raw.status = "502 Passerelle défaillante".encode("latin-1")
-    assert ask(raw.url)[["status", "attempts"]].tolist() == ["connection", 4]
+    assert ask(raw.url)[["status", "attempts"]].tolist() == ["server_error", 4]
 
 
 @pytest.mark.parametrize(("name", "packed"), [("gzip", gzip.compress(BODY)), ("deflate", zlib.compress(BODY))])

@@ -11,6 +11,8 @@ from playwright.sync_api import expect
 from diptych import toolkit
 from diptych.toolkit.testing import Response
 
+pytestmark = pytest.mark.slow
+
 lab = SimpleNamespace(**runpy.run_path(str(Path(__file__).with_name("lab.py"))))
 MARKUP = '<img src=x onerror="window.broken=1"><b id=bold>$5</b> or $6 🎉'
 NEW = f"new {MARKUP}"
