@@ -87,8 +87,10 @@ class Study:
             needs_stream = isinstance(each.scorer, Latency) and each.scorer.of != "request"
             if needs_stream and not any(arm.stream for arm in self.arguments["conditions"]):
                 raise each.setting.error(f"{each.scorer.of} is measured on streams. Give the conditions stream: true.")
-        claims = self._given["hypotheses"].entries() if "hypotheses" in self._given else []
-        self.arguments["hypotheses"] = [self._hypothesis(each, arms) for each in claims]
+        if "hypotheses" in self._given:
+            self.arguments["hypotheses"] = [
+                self._hypothesis(each, arms) for each in self._given["hypotheses"].entries()
+            ]
         self.report = self._report(store, arms)
 
     def _conditions(self, setting: Setting) -> list[Condition]:
