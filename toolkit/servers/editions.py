@@ -10,6 +10,7 @@ from filelock import FileLock, Timeout
 
 from ..core import InputError, cache_folder
 from . import convert
+from .granite import is_dense_granite, write_granite
 from .sources import Source, say, tokenizer_fields
 from .weights import FLOATS, Weights, describe, write_f16
 
@@ -115,10 +116,12 @@ class Editions:
         if self.source.gguf:
             say(f"Converting {self.source.name} to F16")
             return write_f16(self.source.gguf, target, {})
+        files = {file.name: file for file in self.source.files()}
+        say(f"Converting {self.source.name} to F16")
+        if is_dense_granite(files):
+            return write_granite(files, target)
         with convert.converter() as server:
-            files = self.source.files()
-            say(f"Converting {self.source.name} to F16")
-            write_f16(convert.create(server, {file.name: file for file in files}), target, tokenizer_fields(files))
+            write_f16(convert.create(server, files), target, tokenizer_fields(list(files.values())))
 
 
 def _recorded(record: Path, path: Path) -> Weights | None:

@@ -43,7 +43,7 @@ class LocalModel(Shown):
         parallel: Requests that each edition serves at once.
         threads: CPU threads for each edition. The default is half the cores, so that two can work side by side.
         template: A chat template's text, or a `Path` to it: Go syntax for Ollama, Jinja for llama.cpp. By default
-            llama.cpp uses the model's own, and Ollama gives ChatML models one that also renders tools.
+            llama.cpp uses the model's own, and Ollama gives ChatML and Granite 4.0 models one that renders tools.
     """
 
     def __init__(

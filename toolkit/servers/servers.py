@@ -9,7 +9,7 @@ from ..core import InputError
 from .convert import MODEL_LAYER, blob_path, link_blob, manifest_path, start_ollama
 from .editions import Edition
 from .process import RefusedError, ServerProcess
-from .templates import Template, chatml_template, own_template
+from .templates import Template, chatml_template, granite_template, own_template
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Ollama:
 
     def template(self, edition: Edition, given: str | None) -> Template:
         if given is None:
-            return chatml_template(edition)
+            return granite_template(edition) or chatml_template(edition)
         if "{%" in given:
             raise InputError('template= looks like Jinja. Ollama needs Go syntax; server="llama.cpp" takes Jinja.')
         return Template(given)

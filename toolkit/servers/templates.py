@@ -1,5 +1,6 @@
 """Which chat template a server gets, and what that template really renders."""
 
+import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,6 +13,8 @@ from ..core import InputError
 from .editions import Edition
 from .process import RefusedError
 from .weights import Weights
+
+CHAT = [{"role": role, "content": f"Text {n}."} for n, role in enumerate(["system", "user", "assistant", "user"])]
 
 
 @dataclass(frozen=True)
@@ -36,13 +39,11 @@ def own_template(edition: Edition) -> Template:
 def chatml_template(edition: Edition) -> Template:
     """Return our Go template, provided that the model's own renders plain chat to the very same text."""
     own_template(edition)
-    roles = ["system", "user", "assistant", "user"]
-    chat = [{"role": role, "content": f"Text {number}."} for number, role in enumerate(roles)]
-    bare = _render(edition.weights, chat[1:])
+    bare = _render(edition.weights, CHAT[1:])
     opening = re.fullmatch(
-        r"(?:<\|im_start\|>system\n(.+?)<\|im_end\|>\n)?" + re.escape(_chatml(chat[1:])), bare, flags=re.DOTALL
+        r"(?:<\|im_start\|>system\n(.+?)<\|im_end\|>\n)?" + re.escape(_chatml(CHAT[1:])), bare, flags=re.DOTALL
     )
-    if not opening or _render(edition.weights, chat) != _chatml(chat):
+    if not opening or _render(edition.weights, CHAT) != _chatml(CHAT):
         raise InputError(
             f"{edition.name} does not use plain ChatML, and Ollama cannot run the model's own Jinja template. "
             'Pass server="llama.cpp", which can, or pass template= in Ollama\'s Go syntax.'
@@ -51,17 +52,39 @@ def chatml_template(edition: Edition) -> Template:
     return Template(text, system=opening[1] or "", stop=("<|im_start|>", "<|im_end|>"))
 
 
+def granite_template(edition: Edition) -> Template | None:
+    """Return our Go template for Granite 4.0, or None if the model's own renders chat in another way.
+
+    The default system prompt and the words around the tools are read from the model's own template.
+    """
+    pattern = re.escape(_granite([{"role": "system", "content": "SYSTEM"}, *CHAT[1:]]))
+    plain, tooled = _render(edition.weights, CHAT[1:]), _render(edition.weights, CHAT[1:], tools=["TOOL"])
+    default = re.fullmatch(pattern.replace("SYSTEM", "(.+)"), plain, flags=re.DOTALL)
+    tools = re.fullmatch(pattern.replace("SYSTEM", '(.+)\n"TOOL"(.+<tool_call>.+)'), tooled, flags=re.DOTALL)
+    if not (default and tools) or _render(edition.weights, CHAT) != _granite(CHAT):
+        return None
+    words = {"default": default[1], "before": tools[1], "after": tools[2]}
+    variables = "".join(f"{{{{ ${name} := {json.dumps(text, ensure_ascii=False)} }}}}" for name, text in words.items())
+    return Template(variables + Path(__file__).with_name("granite.tmpl").read_text(encoding="utf-8"))
+
+
+def _granite(messages: list[dict[str, str]]) -> str:
+    turns = (f"<|start_of_role|>{each['role']}<|end_of_role|>{each['content']}<|end_of_text|>\n" for each in messages)
+    return "".join(turns) + "<|start_of_role|>assistant<|end_of_role|>"
+
+
 def _chatml(messages: list[dict[str, str]]) -> str:
     turns = "".join(f"<|im_start|>{message['role']}\n{message['content']}<|im_end|>\n" for message in messages)
     return turns + "<|im_start|>assistant\n"
 
 
-def _render(weights: Weights, messages: list[dict[str, str]]) -> str:
+def _render(weights: Weights, messages: list[dict[str, str]], **more: Any) -> str:
     jinja = ImmutableSandboxedEnvironment(trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"])
+    jinja.filters["tojson"] = json.dumps  # as in transformers: Jinja's own escapes HTML
     tokens = {"bos_token": weights.bos_token, "eos_token": weights.eos_token}
     try:
         template = jinja.from_string(weights.chat_template or "")
-        return template.render(messages=messages, add_generation_prompt=True, **tokens)
+        return template.render(messages=messages, add_generation_prompt=True, **tokens, **more)
     except Exception:  # a template is a program, and one that fails on plain chat is not plain ChatML
         return ""
 

@@ -88,7 +88,7 @@ def write_f16(source: Path, target: Path, defaults: Mapping[str, str]) -> None:
         writer.write_kv_data_to_file()
         writer.write_ti_data_to_file()
         for tensor, kind in zip(reader.tensors, kinds, strict=True):
-            writer.write_tensor_data(_cast(tensor, kind))
+            writer.write_tensor_data(cast(tensor.name, gguf.dequantize(tensor.data, tensor.tensor_type), kind))
     finally:
         writer.close()
 
@@ -99,13 +99,14 @@ def _float_type(tensor: gguf.ReaderTensor, all_f32: bool) -> np.dtype[Any]:
     return np.dtype(np.float32 if kept else np.float16)
 
 
-def _cast(tensor: gguf.ReaderTensor, kind: np.dtype[Any]) -> np.ndarray:
+def cast(name: str, values: np.ndarray, kind: np.dtype[Any]) -> np.ndarray:
+    """Return a tensor's values in another float type, or refuse if they overflow it."""
     try:
         with np.errstate(over="raise", under="ignore"):
-            return gguf.dequantize(tensor.data, tensor.tensor_type).astype(kind)
+            return values.astype(kind)
     except FloatingPointError:
         raise InputError(
-            f"The tensor {tensor.name} has values too large for F16. Pass a BF16 GGUF file of this model instead."
+            f"The tensor {name} has values too large for F16. Pass a BF16 GGUF file of this model instead."
         ) from None
 
 
