@@ -25,6 +25,7 @@ from .scorers.calls import ToolCallMatch
 from .scorers.commands import CommandOverlap
 from .scorers.intents import IntentMatch
 from .scorers.measures import CacheHitShare, Latency, OutputLength
+from .scorers.symptoms import Symptoms
 from .scorers.text import Contains, ExactMatch, TokenF1
 from .servers.model import LocalModel
 from .study.background import start
@@ -57,6 +58,7 @@ __all__ = [
     "Run",
     "Scenario",
     "StoreError",
+    "Symptoms",
     "TokenF1",
     "ToolCallMatch",
     "UnitTests",

@@ -1,6 +1,7 @@
 """Reading a run's rows as exchanges, and what else a viewer can show of them, as plain values."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -9,6 +10,7 @@ from ..checks.finding import Finding
 from ..checks.replies import reply_checks
 from ..checks.serving import serving_checks
 from ..core import Exchange, Message, Prompt, Reply, RowKey, calls_text, message_text
+from ..scorers.symptoms import Examined, examine
 from ..store.reader import Snapshot, keys_of
 
 
@@ -74,6 +76,15 @@ class Reader:
         """Yield the evidence that each condition took effect."""
         yield from reply_checks(self.snapshot)
         yield from serving_checks(self.snapshot)
+
+    @cached_property
+    def symptoms(self) -> list[Examined]:
+        """What is plainly wrong with each successful row."""
+        return list(map(self.examine, self.exchanges(self.snapshot.rows[self.snapshot.rows["status"] == "ok"])))
+
+    def examine(self, exchange: Exchange) -> Examined:
+        """Return one successful row's symptoms."""
+        return examine(exchange.key, exchange.prompt, exchange.reply)
 
     def texts(self) -> list[str]:
         """Return, for each row, all that the model wrote. Rows with equal texts are shown as one."""

@@ -107,6 +107,23 @@ class Run:
         """
         return pd.DataFrame(self._read().findings(), columns=list(Finding._fields))
 
+    def symptoms(self) -> pd.DataFrame:
+        """Return a row for each plain fault in a reply: `condition, item, turn, sample, symptom, evidence`.
+
+        They are `loop`, `leaked_markup`, `call_in_text`, `bad_arguments`, `unknown_tool`, `missed_call`,
+        `needless_call`, `language_switch`, `garbled`, `empty` and `cut_off`. A failed request has none. No request is
+        sent. `run.score(toolkit.Symptoms())` stores each as a metric.
+        """
+        reader = self._read()
+        cases = reader.snapshot.cases
+        rows = [
+            (key.condition, cases[key.case].item, key.case, key.turn, key.sample, *finding)
+            for key, found, _ in reader.symptoms
+            for finding in found.items()
+        ]
+        table = pd.DataFrame(rows, columns=["condition", "item", "case", "turn", "sample", "symptom", "evidence"])
+        return table if any(case.item != case.id for case in cases.values()) else table.drop(columns="case")
+
     def performance(self) -> pd.DataFrame:
         """Return each arm's latency percentiles in seconds, its throughput and its share of cached prompt tokens."""
         snapshot = read_snapshot(self.path, self._has_moves)

@@ -10,6 +10,7 @@ from ..checks.finding import Finding
 from ..core import Exchange, JobKey, Prompt, Reply, RowKey
 from ..core.html import brief
 from ..engine.reader import Context, Move, Reader, Trace
+from ..scorers.symptoms import LOOPING_CALLS, Examined, examine
 from ..store.artifacts import read_artifacts
 from ..store.moves import TRACE, read_moves
 from ..store.reader import keys_of, read_snapshot
@@ -28,6 +29,21 @@ class EpisodeReader(Reader):
     def findings(self) -> Iterator[Finding]:
         return episode_checks(self.snapshot, read_snapshot(self.snapshot.path, moves=True), self._episodes)
 
+    def examine(self, exchange: Exchange) -> Examined:
+        """Return the first evidence of each symptom in an episode's moves. Moves that repeat to its end are a loop."""
+        key, found = exchange.key, dict[str, str]()
+        episode, replies = self._episodes[key.job], self._moves.get(key.job, [])
+        prompt = Prompt([{"role": "user", "content": as_text(episode.opening)}], episode.tools)
+        for number, (step, reply) in enumerate(zip(episode.steps, replies, strict=False), 1):
+            prompt = prompt._replace(messages=[{"role": "tool", "content": answer_text(step)}, *prompt.messages])
+            for name, evidence in examine(key, prompt, reply).found.items():
+                if name != "call_in_text" or step.unparsed:  # an episode's calls may be written as text
+                    found.setdefault(name, f"Move {number}: {evidence}")
+        last = [(move_text(step), answer_text(step)) for step in episode.steps[-LOOPING_CALLS:]]
+        if len(last) == LOOPING_CALLS and len(set(last)) == 1:
+            found.setdefault("loop", f"The last {LOOPING_CALLS} moves are all {brief(last[0][0], 80)}")
+        return Examined(key, found)
+
     def texts(self) -> list[str]:
         played = (self._episodes.get(key.job) for key in keys_of(self.snapshot.rows))
         steps = (episode.steps if episode else [] for episode in played)
@@ -44,6 +60,13 @@ class EpisodeReader(Reader):
             return None
         replies = chain(read_moves(self.snapshot.path, key.job), repeat(Reply()))
         return Trace(list(map(_move, episode.steps, replies)), episode.messages)
+
+    @cached_property
+    def _moves(self) -> dict[JobKey, list[Reply]]:
+        moves, found = read_snapshot(self.snapshot.path, moves=True), dict[JobKey, list[Reply]]()
+        for key, reply in zip(keys_of(moves.rows), moves.as_replies(moves.rows), strict=True):
+            found.setdefault(key.job, []).append(reply)
+        return found
 
     @cached_property
     def _episodes(self) -> dict[JobKey, Episode]:
