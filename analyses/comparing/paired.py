@@ -19,6 +19,7 @@ from ..scores.annotations import Scale, select
 from ..scores.table import Floats, checked
 from ..scores.turns import Policy, Turns, line_up
 from .comparison import Comparison, Workings
+from .gate import doubt
 from .options import Options, Weight, checked_margin
 
 
@@ -140,7 +141,7 @@ def contrast(
             *design.warnings(),
             *_few_flips_warnings(differences, finding, method),
             *_margin_warnings(margin, method, len(labels)),
-            *([] if of_effects else _floor_warnings(np.append(before, after), scale)),
+            *([] if of_effects else _floor_warnings(before, after, scale, margin)),
         ),
         pairs=pd.DataFrame(pairs, index=labels.rename("item")),
         _workings=Workings(options, method, _extremes(turns, method, options), of_effects),
@@ -187,12 +188,14 @@ def _few_flips_warnings(differences: Floats, finding: Finding, method: Method) -
     ]
 
 
-def _floor_warnings(means: Floats, scale: Scale) -> list[str]:
-    if scale.bounds is None or (means != scale.bounds[0 if scale.higher_is_better else 1]).any():
+def _floor_warnings(before: Floats, after: Floats, scale: Scale, margin: float | None) -> list[str]:
+    if scale.bounds is None:
         return []
-    return [
-        "Both arms have the worst possible score throughout, so harm cannot show. Check the replies and the scorer."
-    ]
+    room = max(abs(means - scale.bounds[0 if scale.higher_is_better else 1]).mean() for means in (before, after))
+    if room and not room < (margin or 0) < scale.bounds[1] - scale.bounds[0]:
+        return []
+    where = "are within the margin of the worst possible score" if room else "have the worst possible score throughout"
+    return [doubt("floor", f"Both arms {where}, so harm cannot show. Check the replies and the scorer.")]
 
 
 def _margin_warnings(margin: float | None, method: Method, items: int) -> list[str]:

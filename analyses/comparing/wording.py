@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from ..scores.turns import describe_failures
+from .gate import doubts
 from .markup import Details, counted, decimal, one_line, p_text, percent
 
 if TYPE_CHECKING:
@@ -106,6 +107,7 @@ def _reservations(result: Comparison) -> list[str]:
         found.append(missing_clause(result.missing, result._workings.options.failures, result.missing_could_overturn))
     if result.unplanned_look:
         found.append(UNPLANNED)
+    found += [f"the check {name} warns ({sentence})" for name, sentence in doubts(result.warnings).items()]
     return found
 
 

@@ -126,7 +126,8 @@ def replay(
         noise_floor: Add an A/A arm: the first condition once more, named "<name> again".
         order: "interleaved" spreads a server's drift over all arms. "sequential" runs one arm after another, as
             studies of latency or the cache on one server need.
-        between: With sequential arms, called with each later condition before it starts: to clear a cache, say.
+        between: With sequential arms, called with a condition before its requests: to restart a server, say. It is
+            skipped only for a new store's first arm, and for the arm that ran last.
         delays: The factor on the recorded pauses before each turn: 0 for none, 1 for real time.
         margin: The smallest difference that matters. It is recorded, and if there are too few items ever to show
             equivalence within it, a warning comes before anything is sent.

@@ -20,3 +20,10 @@ def worst(results: Sequence[Result]) -> Result:
     """Return the gravest outcome, with the details of all results that have it."""
     outcome, _ = min(results, key=lambda result: ("warning", "unknown", "ok").index(result[0]))
     return outcome, " ".join(detail for each, detail in results if each == outcome)
+
+
+def undermines(check: str, load_sensitive: bool = False) -> bool:
+    """Return whether a check's warning puts a verdict on a metric in doubt. Any new check's does."""
+    if check == "replicas":
+        return load_sensitive
+    return check not in ("budget", "logprobs", "salt_collision", "server_moved", "system_added", "weights")

@@ -9,7 +9,7 @@ import re
 import sys
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -27,10 +27,14 @@ ARGUMENT = re.compile(rf"""(?<![\w=])'[^']*'|"[^"]*"|(?<![^ ])({"|".join(FLAGS)}
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", type=Path, help="a store, or a CSV, JSON Lines or Parquet file, long or wide")
     parser.add_argument("--baseline", required=True, help="the condition before the change")
-    parser.add_argument("--candidate", required=True, help="the condition after the change")
-    parser.add_argument("--metric", help="which metric, if there are several")
-    parser.add_argument("--margin", type=float, help="the largest difference that does not matter, in score units")
-    parser.add_argument("--bounds", type=float, nargs=2, metavar=("LOW", "HIGH"), help="the score's range, if not 0 1")
+    parser.add_argument("--candidate", required=True, action="append", help="the condition after the change")
+    parser.add_argument("--metric", action="append", help="which metric, if there are several; it may be repeated")
+    parser.add_argument(
+        "--margin", type=float, action="append", help="the largest difference that does not matter, in score units"
+    )
+    parser.add_argument(
+        "--bounds", type=float, nargs=2, action="append", metavar=("LOW", "HIGH"), help="the score's range, if not 0 1"
+    )
     parser.add_argument("--lower-is-better", action="store_true", help="the score is a cost")
     parser.add_argument("--confidence", type=float, default=0.95, help="the intervals' level (default: 0.95)")
     parser.add_argument(
@@ -40,7 +44,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--failures", choices=("drop", "worst", "refuse"), default="drop", help="for missing scores (default: drop)"
     )
     parser.add_argument("--seed", type=int, default=0, help="for the bootstrap and the test (default: 0)")
-    parser.add_argument("--require", choices=GATES, help="exit with 1 unless the candidate is shown to be this")
+    parser.add_argument(
+        "--require", choices=GATES, action="append", help="exit with 1 unless the candidate is shown to be this"
+    )
+    parser.add_argument(
+        "--waive", action="append", default=[], metavar="CHECK", help="let --require pass in spite of this warning"
+    )
     parser.add_argument("--json", action="store_true", help="print the result's fields as JSON")
     parser.add_argument("--figure", type=Path, metavar="PATH", help="save the estimation plot as PDF, SVG or PNG")
     names = parser.add_argument_group("column names, where the file has others")
@@ -50,37 +59,72 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     from ... import analyses
+    from ...analyses.comparing.gate import objections
 
-    if options.require in ("equivalent", "non-inferior") and options.margin is None:
-        raise analyses.InputError(f"--require {options.require} needs --margin: how large a difference matters?")
+    gates, metrics = options.require or [], options.metric or [None]
+    if options.margin is None and (gate := next((each for each in gates if each != "better"), None)):
+        raise analyses.InputError(f"--require {gate} needs --margin: how large a difference matters?")
+    if options.figure and len(metrics) * len(options.candidate) > 1:
+        raise analyses.InputError("--figure draws one comparison. Name one --metric and one --candidate.")
+    if options.lower_is_better and len(metrics) > 1:
+        raise analyses.InputError("--lower-is-better would turn every --metric round. Test the cost on its own.")
+    scales = list(
+        zip(metrics, *(_by_metric(options, name, len(metrics)) for name in ("margin", "bounds")), strict=True)
+    )
     scores = _scores(options)
     try:
-        result = analyses.compare(
-            scores,
-            options.baseline,
-            options.candidate,
-            metric=options.metric,
-            margin=options.margin,
-            bounds=options.bounds and tuple(options.bounds),
-            higher_is_better=False if options.lower_is_better else None,
-            confidence=options.confidence,
-            weight=options.weight,
-            failures=options.failures,
-            seed=options.seed,
-        )
-        objection = options.require and _objection(result, options.require)
+        results = [_compare(scores, options, name, *scale) for name in options.candidate for scale in scales]
+        failed = [[(gate, why) for gate in gates for why in objections(each, gate, options.waive)] for each in results]
     except analyses.InputError as error:
         raise analyses.InputError(f"{options.file}: {_with_flags(str(error))}") from None
-    result = replace(result, warnings=tuple(map(_with_flags, result.warnings)))
     if options.figure:
-        analyses.save_figure(result.plot(), options.figure)
-    gate = {"require": options.require, "passed": not objection} if options.require else {}
-    text = json.dumps(result.to_dict() | gate, indent=2) if options.json else str(result).replace("−", "-")
+        analyses.save_figure(results[0].plot(), options.figure)
+    if options.json:
+        fields = [each.to_dict() | _passed(gates, not own) for each, own in zip(results, failed, strict=True)]
+        text = json.dumps({"results": fields} | _passed(gates, not any(failed)) if fields[1:] else fields[0], indent=2)
+    else:
+        text = "\n\n".join(map(str, results)).replace("−", "-")
     encoding = sys.stdout.encoding or "utf-8"  # A pipe on Windows cannot take every name.
     print(text.encode(encoding, "backslashreplace").decode(encoding))
-    if objection:
-        print(f"diptych: not shown to be {options.require}: {objection}.", file=sys.stderr)
-    return 1 if objection else 0
+    for result, own in zip(results, failed, strict=True):
+        subject = f"{result.candidate} on {result.metric or 'score'} is " if len(results) > 1 else ""
+        for gate, why in own:
+            print(f"diptych: {subject}not shown to be {gate}: {why}.", file=sys.stderr)
+    return 1 if any(failed) else 0
+
+
+def _by_metric(options: argparse.Namespace, name: str, metrics: int) -> list[Any]:
+    """Return an option's value for each metric. It is given once for all, or once for each."""
+    from ..core.errors import InputError
+
+    if len(values := getattr(options, name) or [None]) not in (1, metrics):
+        raise InputError(f"--{name} is given {len(values)} times. Give it once, or once for each --metric, in order.")
+    return values * (metrics // len(values))
+
+
+def _compare(
+    scores: "pd.DataFrame", options: argparse.Namespace, candidate: str, metric: str | None, margin: Any, bounds: Any
+) -> "Comparison":
+    from ... import analyses
+
+    result = analyses.compare(
+        scores,
+        options.baseline,
+        candidate,
+        metric=metric,
+        margin=margin,
+        bounds=bounds and tuple(bounds),
+        higher_is_better=False if options.lower_is_better else None,
+        confidence=options.confidence,
+        weight=options.weight,
+        failures=options.failures,
+        seed=options.seed,
+    )
+    return replace(result, warnings=tuple(map(_with_flags, result.warnings)))
+
+
+def _passed(gates: list[str], passed: bool) -> dict[str, Any]:
+    return {"require": " and ".join(gates), "passed": passed} if gates else {}
 
 
 def _scores(options: argparse.Namespace) -> "pd.DataFrame":
@@ -96,32 +140,9 @@ def _scores(options: argparse.Namespace) -> "pd.DataFrame":
             raise InputError(f"{options.file} is a store, whose columns are fixed. Leave out --{named[0]}-column.")
         return open_run(options.file).scores()
     try:
-        return load_scores(options.file, arms=[options.baseline, options.candidate], **columns)
+        return load_scores(options.file, arms=[options.baseline, *options.candidate], **columns)
     except InputError as error:
         raise InputError(_with_flags(str(error), FLAGS | {"metric=": "--metric-column"})) from None
-
-
-def _objection(result: "Comparison", gate: str) -> str | None:
-    """Return why a result does not pass a gate. Whatever the missing scores are, it must still pass."""
-    from ..core.errors import InputError
-
-    if gate != "better":
-        if result.bounds is None or result.margin is None:
-            raise InputError(f"--require {gate} needs the score's range. Pass it as --bounds LOW HIGH.")
-        if result.margin >= result.bounds[1] - result.bounds[0]:
-            raise InputError(f"Any scores would pass --margin {result.margin:g}. Give it in score units, not in %.")
-    if result.unfinished:
-        return "the run is unfinished"
-    if gate == "better" and (result.verdict, result.direction) != ("different", "better"):
-        return f"the verdict is {result.verdict}" + (f" ({result.direction})" if result.direction else "")
-    if result.missing and result.missing_bounds is None:
-        return "with no --bounds, the missing scores could be anything"
-    limit, name = (0, "0") if gate == "better" else (result.margin or 0, "the margin")
-    for finding in (result, *result._workings.extremes):
-        harm, gain = (-finding.low, finding.high) if result.higher_is_better else (finding.high, -finding.low)
-        if harm >= limit or (gate == "equivalent" and gain >= limit):
-            return f"the interval reaches {name}" + ("" if finding is result else " if the missing scores are extreme")
-    return None
 
 
 def _with_flags(message: str, flags: dict[str, str] = FLAGS) -> str:

@@ -5,12 +5,12 @@ from functools import partial
 from typing import Any
 
 from ... import analyses
-from ..client.condition import endpoint_of, fingerprint
+from ..client.condition import Condition, endpoint_of, fingerprint
 from ..client.counters import cache_counters
 from ..client.endpoint import api_key
 from ..core import wait_for
 from ..store.cases import Case
-from ..store.traffic import note_budget_stop, note_raised_budget, tokens_spent
+from ..store.traffic import last_served, note_budget_stop, note_raised_budget, tokens_spent
 from ..store.writer import Writer, launch, store_path
 from .jobs import Job, run_jobs
 from .plan import Plan, shuffled_items
@@ -73,11 +73,13 @@ def _send(jobs: list[Job], work: Workload, writer: Writer, progress: Progress) -
     """Send the jobs, and return whether the budget let them all finish."""
     plan = work.plan
     batches = [[arm] for arm in plan.conditions] if plan.order == "sequential" else [list(plan.conditions)]
-    for position, arms in enumerate(batches):
+    for arms in batches:
         names = {arm.name for arm in arms}
         batch = [job for job in jobs if job.condition.name in names and not job.is_finished]
-        if batch and position and plan.between is not None:
-            plan.between(arms[0])
+        if batch:
+            _take_turn(arms, plan, writer)
+        elif plan.between is not None:  # its server is not the one that is up
+            continue
         served = [arm for arm in arms if arm.policy is None]
         if plan.probe:
             work.probe(served, writer)
@@ -95,6 +97,15 @@ def _send(jobs: list[Job], work: Workload, writer: Writer, progress: Progress) -
         if not finished:
             return False
     return True
+
+
+def _take_turn(arms: list[Condition], plan: Plan, writer: Writer) -> None:
+    """Call `between`, unless the server is already set up for this arm: it ran last, or is a new store's first."""
+    name, last = arms[0].name if len(arms) == 1 else "", last_served(writer)
+    if plan.between is not None and last != name and (last is not None or arms[0] is not plan.conditions[0]):
+        writer.note("serving", "arm", "")  # if the step breaks off, nobody knows what is up
+        plan.between(arms[0])
+    writer.note("serving", "arm", name)
 
 
 def _warn_of_a_hopeless_margin(plan: Plan, items: list[list[Case]]) -> None:

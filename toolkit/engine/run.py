@@ -3,13 +3,15 @@
 import os
 import warnings
 from collections.abc import Callable, Sequence
+from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import pandas as pd
 
 from ... import analyses
-from ..checks.finding import Finding
+from ...analyses.comparing.gate import doubt
+from ..checks.finding import Finding, undermines
 from ..core import KEY, InputError, StoreError
 from ..scorers.scorer import AnyScorer, RunScorer
 from ..scorers.scoring import apply_scorers, may_read_logprobs, metric_names, score_table, traits_in, traits_of
@@ -230,17 +232,21 @@ class Run:
     def _caveats(self, reader: Reader, traits: dict[str, dict[str, Any]]) -> dict[tuple[str, str], str]:
         """Return the warnings that must travel with each arm's scores, so that no verdict is shown without them."""
         snapshot = reader.snapshot
-        warned = {name: [_SHARED_SEED] if _shares_a_seed(arm) else [] for name, arm in snapshot.arms.items()}
-        for finding in reader.findings():
-            if finding.outcome == "warning" and finding.check != "failures":  # a verdict counts failures itself
-                warned[finding.condition].append(finding.detail)
+        # A verdict counts failures itself.
+        warned = [each for each in reader.findings() if each.outcome == "warning" and each.check != "failures"]
         sharing, caveats = sharing_caveats(snapshot), {}
-        for arm, details in warned.items():
-            own = details and f'On "{arm}": {" ".join(details)}'
-            for metric, described in traits.items():
-                notes = [own, described.get("load_sensitive") and sharing.get(arm), described.get("caveat")]
-                if text := " ".join(filter(None, notes)):
-                    caveats[arm, metric] = text
+        for (name, arm), (metric, described) in product(snapshot.arms.items(), traits.items()):
+            timed, grave, mild = bool(described.get("load_sensitive")), [], []
+            for check, _, _, detail in (each for each in warned if each.condition == name):
+                if undermines(check, timed):
+                    grave.append(doubt(check, f'On "{name}": {detail}'))
+                else:
+                    mild.append(detail)
+            mild += [_SHARED_SEED] if _shares_a_seed(arm) else []
+            grave += [doubt("shared_server", sharing[name])] if timed and name in sharing else []
+            notes = [*grave, mild and f'On "{name}": {" ".join(mild)}', described.get("caveat")]
+            if text := " ".join(filter(None, notes)):
+                caveats[name, metric] = text
         return caveats
 
 

@@ -77,6 +77,14 @@ def last_replicas(writer: Writer) -> Iterator[tuple[JobKey, str, tuple[str, ...]
         yield (condition, case, sample), url, offered.get((launch, condition), ())
 
 
+def last_served(writer: Writer) -> str | None:
+    """Return the arm whose turn came last: "" if that is no one arm, and None if no arm has had a turn."""
+    noted = "SELECT json_extract(record, '$.serving.arm') AS arm FROM launches WHERE arm IS NOT NULL ORDER BY id DESC"
+    answered = "SELECT condition FROM replies WHERE url IS NOT NULL ORDER BY launch DESC, started DESC LIMIT 1"
+    row = writer.connection.execute(noted).fetchone() or writer.connection.execute(answered).fetchone()
+    return row[0] if row else None
+
+
 def note_budget_stop(path: Path, launch: int) -> None:
     """Record why a launch ended."""
     with edited(path) as connection:

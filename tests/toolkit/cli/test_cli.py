@@ -139,3 +139,45 @@ def test_the_demo_on_ones_own_server_and_a_wrong_url(server, tmp_path, capsys, d
     assert len(list(tmp_path.glob("*.png"))) == 1
     assert main([*command, dead_url]) == 2
     assert "server is running" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("old", "new"), [([0] * 200, [0] * 200), ([1] * 2 + [0] * 198, [0] * 200)])
+def test_arms_at_the_floor_pass_no_gate_unless_that_is_waived(compare, old, new):
+    gate = ["--margin", "0.1", "--require", "non-inferior"]
+    status, output, message = compare(old, new, *gate)
+    assert (status, "--waive floor" in message, "harm cannot show" in output.split("\n\n")[0]) == (1, True, True)
+    assert [compare(old, new, *gate, "--waive", name)[0] for name in ("floor", "other")] == [0, 1]
+
+
+def test_every_metric_candidate_and_margin_that_is_named_counts(tmp_path, capsys):
+    scores = {("bad", "a"): 0.2}
+    rows = [
+        (arm, metric, item, scores.get((arm, metric), 0.9))
+        for arm in ("old", "bad", "good")
+        for metric in "ab"
+        for item in range(100)
+    ]
+    pd.DataFrame(rows, columns=["condition", "metric", "item", "score"]).to_csv(path := tmp_path / "s.csv", index=False)
+
+    def status(flags):
+        return main(["compare", str(path), "--baseline", "old", "--require", "non-inferior", *flags.split()])
+
+    assert status("--candidate bad --metric a --metric b --margin 0.1 --json") == 1
+    output, message = capsys.readouterr()
+    assert [each["passed"] for each in (json.loads(output), *json.loads(output)["results"])] == [False, False, True]
+    assert "bad on a is not shown to be non-inferior" in message
+    assert status("--candidate bad --candidate good --metric a --margin 0.1") == 1
+    assert status("--candidate good --metric a --metric b --margin 0.1") == 0
+    assert status("--candidate bad --metric a --margin 0.1 --metric b --margin 0.85") == 1
+    assert status("--candidate bad --metric a --margin 0.85 --metric b --margin 0.1") == 0
+    assert status("--candidate bad --metric a --margin 0.1 --margin 0.85") == 2
+
+
+def test_a_warning_that_undermines_a_verdict_is_in_its_summary_and_fails_the_gate(chats, server, store, tmp_path):
+    arms = [toolkit.Condition(name, server.endpoint(name)) for name in ("f16", "q4")]
+    scores = toolkit.replay(chats(40, 1), arms, store=store).score(toolkit.ExactMatch())
+    assert "All 40 replies are the same" in analyses.compare(scores, "f16", "q4", margin=0.2).summary
+    toolkit.save_csv(scores, tmp_path / "scores.csv")
+    for file in (store, tmp_path / "scores.csv"):
+        gate = ["compare", str(file), "--baseline", "f16", "--candidate", "q4", "--margin", "0.2", "--require"]
+        assert [main([*gate, "equivalent", *more]) for more in ([], ["--waive", "same_model"])] == [1, 0]

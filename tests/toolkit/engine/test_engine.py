@@ -163,3 +163,28 @@ def test_different_concurrency_on_one_server_needs_sequential_arms(chats, server
     with pytest.warns(UserWarning, match="order='sequential'"):
         replay(chats(), arms, store=store)
     replay(chats(), arms, store=store, order="sequential")
+
+
+def test_a_grown_pilot_sends_each_arm_to_its_own_server(chats, server, store):
+    up, hooked = ["a"], []
+    server.script = lambda request: up[-1]
+
+    def between(condition):
+        hooked.append(condition.name)
+        up.append(condition.name)
+        if len(hooked) == 4:
+            raise OSError("It did not start.")
+
+    def grow(count, names="ab"):
+        arms = [Condition(name, server.endpoint()) for name in names]
+        return replay(chats(count, 1), arms, store=store, order="sequential", between=between).frame()
+
+    grow(2)
+    grow(4)
+    grow(5, "b")
+    assert hooked == ["b", "a", "b"]
+    with pytest.raises(OSError, match="did not start"):
+        grow(5)
+    frame = grow(6, "ba")
+    assert hooked[3:] == ["a", "b", "a"]
+    assert list(frame["content"]) == list(frame["condition"])
