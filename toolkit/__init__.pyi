@@ -19,8 +19,10 @@ from .episodes.scenarios import Scenario, load_scenarios
 from .episodes.workload import play
 from .files.scores import load_scores
 from .files.spreadsheets import save_csv
+from .importers.logs import import_logs
 from .importers.merging import merge_runs
 from .importers.replies import import_replies
+from .scorers.answers import FinalAnswer
 from .scorers.calls import ToolCallMatch
 from .scorers.commands import CommandOverlap
 from .scorers.intents import IntentMatch
@@ -46,6 +48,7 @@ __all__ = [
     "Endpoint",
     "EndpointError",
     "ExactMatch",
+    "FinalAnswer",
     "Grade",
     "InputError",
     "IntentMatch",
@@ -68,6 +71,7 @@ __all__ = [
     "explore",
     "forecast",
     "grade",
+    "import_logs",
     "import_replies",
     "import_solutions",
     "label",

@@ -1,7 +1,11 @@
 """A conversation as a case in a store, and back."""
 
+from typing import Any
+
 from ..conversations.conversation import Conversation, Turn
 from ..store.cases import Case
+
+OWN_PROMPT = "prompt"  # the kind of artifact that holds a row's messages, where its case and settings don't give them
 
 
 def case_of(conversation: Conversation) -> Case:
@@ -16,7 +20,8 @@ def case_of(conversation: Conversation) -> Case:
         "intent_codes": {str(turn.end): turn.intent_codes for turn in turns if turn.intent_codes},
         "live": conversation.live,
     }
-    details = {"rows": [turn.row for turn in turns], "delays": [turn.delay for turn in turns]}
+    details: dict[str, Any] = {"rows": [turn.row for turn in turns], "delays": [turn.delay for turn in turns]}
+    details |= {"nested": conversation.nested} if conversation.nested else {}
     item = conversation.group or conversation.id
     return Case(conversation.id, item, len(turns), content, details, conversation.metadata)
 
@@ -36,4 +41,5 @@ def conversation_of(case: Case) -> Conversation:
         for end, row, delay in zip(content["turns"], case.details["rows"], case.details["delays"], strict=True)
     )
     group = None if case.item == case.id else case.item
-    return Conversation(case.id, content["messages"], turns, content["tools"], case.metadata, group, content["live"])
+    rest = case.metadata, group, content["live"], case.details.get("nested", {})
+    return Conversation(case.id, content["messages"], turns, content["tools"], *rest)

@@ -40,6 +40,8 @@ class Conversation(Shown):
     """Conversations of one group count as one item of evidence. With none, the conversation is its own item."""
     live: bool = False
     """Its assistant messages are only references to score against, so history must be the model's own."""
+    nested: Mapping[str, Any] = field(default_factory=dict)
+    """Metadata that makes no column, such as lists and dicts. A scorer's `request.metadata` has both kinds."""
 
     def reference(self, turn: Turn | int) -> Reference | None:
         """Return the recorded answer to one of `turns`, or to the turn of that number. None means there is none."""

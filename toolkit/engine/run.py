@@ -14,7 +14,15 @@ from ...analyses.comparing.gate import doubt
 from ..checks.finding import Finding, undermines
 from ..core import KEY, InputError, StoreError
 from ..scorers.scorer import AnyScorer, RunScorer
-from ..scorers.scoring import apply_scorers, may_read_logprobs, metric_names, score_table, traits_in, traits_of
+from ..scorers.scoring import (
+    apply_scorers,
+    may_read_logprobs,
+    metric_names,
+    score_table,
+    traits_in,
+    traits_of,
+    unanswered,
+)
 from ..store import results
 from ..store.labels import read_labels
 from ..store.reader import Arm, Snapshot, read_contents, read_snapshot
@@ -198,7 +206,10 @@ class Run:
             traits |= traits_in(part, taken=traits)
         if named:
             answered = reader.snapshot.rows[reader.snapshot.rows["status"] == "ok"]
-            parts += apply_scorers(named, reader.exchanges(answered, any(map(may_read_logprobs, simple))))
+            exchanges = reader.exchanges(answered, any(map(may_read_logprobs, simple)))
+            for name, part in zip(named, apply_scorers(named, exchanges), strict=True):
+                parts.append(part)
+                traits[name] |= unanswered(part)
         scored = pd.concat([part[[*KEY, "metric", "score", "status"]] for part in parts])
         try:
             results.save_scores(self.path, scored, traits)
@@ -243,6 +254,7 @@ class Run:
                 else:
                     mild.append(detail)
             mild += [_SHARED_SEED] if _shares_a_seed(arm) else []
+            mild += filter(None, [described.get("caveats", {}).get(name)])
             grave += [doubt("shared_server", sharing[name])] if timed and name in sharing else []
             notes = [*grave, mild and f'On "{name}": {" ".join(mild)}', described.get("caveat")]
             if text := " ".join(filter(None, notes)):

@@ -1,12 +1,21 @@
 """The fields of one record, found in any letter case and checked for their type."""
 
 import math
+import re
 from typing import Any
 
 from .records import as_record, embedded_json
 from .values import Place, as_int, fold, shown
 
 Metadata = dict[str, str | int | float | bool]
+_KEY_FIELD = re.compile(r"apikey|authorization|(access|auth|bearer)token|headers$")
+
+
+def without_keys(value: Any) -> Any:
+    """Return a value less the fields, at any depth, that are named as holding a key or its hash."""
+    if isinstance(value, dict):
+        return {name: without_keys(each) for name, each in value.items() if not _KEY_FIELD.search(fold(name))}
+    return list(map(without_keys, value)) if isinstance(value, list) else value
 
 
 class Fields:

@@ -20,7 +20,7 @@ def merge_runs(runs: Sequence[Source] | Mapping[str, Source], store: str | os.Pa
     """Copy the arms of several runs on the same data into one new store, so that they can be compared.
 
     An arm whose name is in more than one run is renamed "<label>/<name>". The label is the run's key if `runs` is a
-    dict, and else its file's name. The runs are left as they are. Scores are not copied: score the merged run.
+    dict, and else its file's name. The runs are left as they are. Their scores come along, by metric name.
     """
     if not isinstance(runs, list | tuple | Mapping) or len(runs) < 2:
         raise InputError("merge_runs needs a list of two or more runs or stores.")

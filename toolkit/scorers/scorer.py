@@ -8,6 +8,13 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
+class _NoAnswer(float):
+    """The score of a reply that gave nothing to mark. It is 0, and is counted for each arm."""
+
+
+NO_ANSWER = _NoAnswer(0.0)
+
+
 class Scorer(Protocol):
     """Anything callable with a reply and its reference. It returns a number, or None for an unscorable turn.
 

@@ -14,6 +14,7 @@ import pandas as pd
 
 from ...analyses.scores.annotations import written_bounds
 from ..core import KEY, Exchange, InputError
+from .scorer import NO_ANSWER
 
 TRAITS = ("unit", "bounds", "higher_is_better", "load_sensitive", "caveat")
 
@@ -49,7 +50,7 @@ def traits_in(scored: pd.DataFrame, taken: Collection[str]) -> dict[str, dict[st
 
 
 def apply_scorers(scorers: Mapping[str, Any], exchanges: Iterable[Exchange]) -> Iterator[pd.DataFrame]:
-    """Yield `KEY, metric, score, status` for each scorer. The exchanges are read once, and none is kept."""
+    """Yield `KEY, metric, score, status, no_answer` for each scorer. The exchanges are read once, and none is kept."""
     with_reference = {metric: accepts(scorer, 2) for metric, scorer in scorers.items()}
     results: dict[str, list[tuple[Any, ...]]] = {metric: [] for metric in scorers}
     errors: dict[str, Exception] = {}
@@ -62,10 +63,10 @@ def apply_scorers(scorers: Mapping[str, Any], exchanges: Iterable[Exchange]) -> 
             except Exception as error:
                 error.add_note(f"The scorer {metric} was given turn {key.turn} of {key.case!r}.")
                 errors.setdefault(metric, error)
-                outcome = math.nan, "scorer_error"
-            results[metric].append((*key, metric, *outcome))
+                score, outcome = None, (math.nan, "scorer_error")
+            results[metric].append((*key, metric, *outcome, score is NO_ANSWER))
     for metric, rows in results.items():
-        scored = pd.DataFrame(rows, columns=[*KEY, "metric", "score", "status"]).astype({"score": float})
+        scored = pd.DataFrame(rows, columns=[*KEY, "metric", "score", "status", "no_answer"]).astype({"score": float})
         if first := errors.get(metric):
             if not (scored["status"] == "ok").any():
                 raise first
@@ -73,6 +74,13 @@ def apply_scorers(scorers: Mapping[str, Any], exchanges: Iterable[Exchange]) -> 
             message = f"{count} replies have no {metric} score. {first.__notes__[-1]} It raised {first!r}."
             warnings.warn(message, stacklevel=4)
         yield scored
+
+
+def unanswered(scored: pd.DataFrame) -> dict[str, dict[str, str]]:
+    """Return the trait that tells each arm's count of replies with no answer to mark, if any arm has one."""
+    counts = scored[scored["status"] == "ok"].groupby("condition", sort=False)["no_answer"].agg(["sum", "size"])
+    notes = {str(arm): f"No answer was found in {none} of {size} replies." for arm, none, size in counts.itertuples()}
+    return {"caveats": notes} if counts["sum"].any() else {}
 
 
 def may_read_logprobs(scorer: Any) -> bool:

@@ -60,13 +60,14 @@ class TokenF1(Shown):
 
 
 def _word_lists(reply: Reply, reference: Reference) -> tuple[list[str], list[str]]:
-    if expected := _words(reference.content):
-        return _words(reply.content), expected
+    if expected := words(reference.content):
+        return words(reply.content), expected
     # Where the answer is nothing but punctuation, such as "?", punctuation has to count.
     return re.findall(r"\w+|\S", reply.content), re.findall(r"\S", reference.content)
 
 
-def _words(text: str) -> list[str]:
+def words(text: str) -> list[str]:
+    """Return a text's words, without case and punctuation."""
     folded = _composed(text.casefold()).translate(_TO_ASCII)
     return [word.removesuffix("'s") for word in _word_pattern().findall(folded)]
 

@@ -2,17 +2,21 @@
 
 import hashlib
 import json
+import sqlite3
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ..core import Reply, RowKey
+from ..core import Reply, RowKey, StoreError
 from .artifacts import save_artifact
 from .cases import Case
 from .database import opened
 from .labels import copy_labels
 from .reader import Contents
+from .results import stored_traits
 from .writer import Writer, launch
+
+Traits = Mapping[str, Mapping[str, Any]]
 
 
 class ImportedArm(NamedTuple):
@@ -22,13 +26,18 @@ class ImportedArm(NamedTuple):
     identity: object
     settings: Mapping[str, Any] = {}
     artifacts: Mapping[tuple[str, RowKey], Any] = {}
+    scores: Mapping[tuple[str, RowKey], tuple[float | None, str]] = {}
+    """Each score and its status, by metric and row."""
 
 
-def import_arms(path: Path, workload: str, cases: Iterable[Case], arms: Mapping[str, ImportedArm]) -> None:
-    """Add arms to a store, all or none."""
+def import_arms(
+    path: Path, workload: str, cases: Iterable[Case], arms: Mapping[str, ImportedArm], metrics: Traits | None = None
+) -> None:
+    """Add arms to a store, all or none. `metrics` has the traits of those that they bring scores for."""
     with launch(path, workload) as writer, writer.transaction():
         writer.add_cases(cases)
         writer.begin({"imported": list(arms)})
+        _add_metrics(writer.connection, metrics or {})
         for name, arm in arms.items():
             digest = hashlib.sha256(repr(arm.identity).encode()).hexdigest()[:16]
             writer.add_condition(name, {"imported": digest, **arm.settings})
@@ -37,10 +46,26 @@ def import_arms(path: Path, workload: str, cases: Iterable[Case], arms: Mapping[
                 writer.save(RowKey(name, *place), reply)
             for (kind, key), value in arm.artifacts.items():
                 save_artifact(writer.connection, kind, key, value)
+            rows = ((metric, *key, *scored) for (metric, key), scored in arm.scores.items())
+            writer.connection.executemany("INSERT OR REPLACE INTO scores VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
+
+
+def _add_metrics(connection: sqlite3.Connection, metrics: Traits) -> None:
+    """Add metrics beside those that a store has. One name must not stand for two scales."""
+    known = stored_traits(connection)
+    for name, traits in metrics.items():
+        old = known.get(name, traits)
+        if differing := [each for each in ("unit", "bounds", "higher_is_better") if old.get(each) != traits.get(each)]:
+            raise StoreError(f"The runs' scores for {name!r} differ in their {differing[0]}. Score them alike first.")
+        joined = {**old, **traits}
+        if "caveats" in joined:
+            joined["caveats"] = old.get("caveats", {}) | traits.get("caveats", {})
+        upsert = "INSERT INTO metrics VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET traits = ?2"
+        connection.execute(upsert, (name, json.dumps(joined)))
 
 
 def copy_arms(path: Path, contents: Contents, names: Mapping[str, str], writer: Writer) -> None:
-    """Copy a store's launches, arms, replies, judges' calls, labels and looks. `names` gives each arm's new name."""
+    """Copy a store's launches, arms, replies, scores, judges' calls, labels and looks, under the arms' new `names`."""
     target = writer.connection
     (offset,) = target.execute("SELECT coalesce(max(id), 0) FROM launches").fetchone()
     for key, value in contents.meta.items():
@@ -53,7 +78,11 @@ def copy_arms(path: Path, contents: Contents, names: Mapping[str, str], writer: 
         row = (names[name], json.dumps(arm.settings), arm.model, names.get(arm.repeat_of or ""))
         target.execute("INSERT INTO conditions VALUES (?, ?, ?, ?)", row)
     with opened(path) as source:
-        for table in ("jobs", "replies", "artifacts", "judge_calls"):
+        metrics = stored_traits(source)
+        for traits in (each for each in metrics.values() if "caveats" in each):
+            traits["caveats"] = {names[arm]: text for arm, text in traits["caveats"].items() if arm in names}
+        _add_metrics(target, metrics)
+        for table in ("jobs", "replies", "artifacts", "judge_calls", "scores"):
             for row in source.execute(f"SELECT * FROM {table}"):
                 if row["condition"] in names:
                     cells = dict(row) | {"condition": names[row["condition"]]}

@@ -34,13 +34,13 @@ def read_scores(path: Path) -> tuple[pd.DataFrame, dict[str, dict[str, Any]]]:
     """Return the stored scores, and each metric's traits."""
     with opened(path) as connection:
         rows = connection.execute("SELECT condition, case_id, sample, turn, metric, score, status FROM scores")
-        return pd.DataFrame(map(tuple, rows), columns=[*KEY, "metric", "score", "status"]), _traits(connection)
+        return pd.DataFrame(map(tuple, rows), columns=[*KEY, "metric", "score", "status"]), stored_traits(connection)
 
 
 def read_traits(path: Path) -> dict[str, dict[str, Any]]:
     """Return what is known of each stored metric, such as its unit."""
     with opened(path) as connection:
-        return _traits(connection)
+        return stored_traits(connection)
 
 
 def first_reply_times(path: Path, conditions: Sequence[str]) -> list[float | None]:
@@ -87,5 +87,5 @@ def read_claims(path: Path) -> list[tuple[dict[str, Any], float, bool]]:
     return [(json.loads(hypothesis), at, bool(before_data)) for hypothesis, at, before_data in rows]
 
 
-def _traits(connection: sqlite3.Connection) -> dict[str, dict[str, Any]]:
+def stored_traits(connection: sqlite3.Connection) -> dict[str, dict[str, Any]]:
     return {name: json.loads(text) for name, text in connection.execute("SELECT * FROM metrics ORDER BY rowid")}

@@ -17,7 +17,7 @@ from .plugins import Plugins, name_and_options
 
 BUILT_IN = (
     *("Contains", "ExactMatch", "TokenF1", "CommandOverlap", "IntentMatch", "ToolCallMatch", "UnitTests"),
-    *("Latency", "OutputLength", "CacheHitShare"),
+    *("FinalAnswer", "Latency", "OutputLength", "CacheHitShare"),
 )
 
 

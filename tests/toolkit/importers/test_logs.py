@@ -1,0 +1,177 @@
+import json
+import zipfile
+
+import pytest
+
+from diptych import analyses, toolkit
+from diptych.toolkit import InputError, import_logs
+
+TIME = "2025-01-02T03-04-05.678901"
+
+
+def means(run, *by):
+    return run.scores().groupby(["condition", "metric", *by])["score"].mean().dropna().round(4).to_dict()
+
+
+def lm_eval(folder, task="sums", scores=(1, 0, 1), prompt="Q: {}", results=None, **fields):
+    folder.mkdir(exist_ok=True)
+    rows = [
+        {"doc_id": n, "doc": {"question": f"{task} {n}?", "level": n}, "target": str(n), "resps": [[f"It is {n}"]]}
+        | {"arguments": {"gen_args_0": {"arg_0": prompt.format(n), "arg_1": {}}}, "filter": "none"}
+        | {"metrics": ["acc"], "acc": score, **fields}
+        for n, score in enumerate(scores)
+    ]
+    (folder / f"samples_{task}_{TIME}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+    if results:
+        (folder / f"results_{TIME}.json").write_text(json.dumps(results))
+    return folder
+
+
+def inspect_sample(name, epoch, scores, **fields):
+    output = {"choices": [{"message": {"role": "assistant", "content": "Yes"}, "stop_reason": "max_tokens"}]}
+    scores = {scorer: {"value": value} for scorer, value in scores.items()}
+    return {
+        "id": name,
+        "epoch": epoch,
+        "input": f"{name}?",
+        "target": "Yes",
+        "output": output,
+        "scores": scores,
+    } | fields
+
+
+def inspect_log(path, samples, **header):
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("header.json", json.dumps({"eval": {"task": "t", "model": "m"}, **header}))
+        for each in samples:
+            archive.writestr(f"samples/{each['id']}_epoch_{each['epoch']}.json", json.dumps(each))
+    return path
+
+
+@pytest.mark.parametrize(
+    ("pattern", "expected"),
+    [
+        ("lm-eval/6b_finetuning", {"exact_match,strict-match": 0.21, "exact_match,flexible-extract": 0.21}),
+        ("lm-eval/175b_verification", {"exact_match,strict-match": 0.58, "exact_match,flexible-extract": 0.58}),
+        ("lm-eval/gemma/results*T13-31*", {"exact_match,strict-match": 0.3333}),
+        ("lm-eval/gemma/samples*T13-42*", {"exact_match,strict-match": 0.6667}),
+        ("inspect/6b_finetuning", {"match": 0.15}),
+        ("inspect/175b_verification/*.eval", {"match": 0.55}),
+        ("inspect/own-tests/*T15-18*", {"match": 0.8}),
+        ("inspect/own-tests/*popularity.json", {"match": 0.6667}),
+        ("inspect/own-tests/log_read_sample.eval", {"match": 1}),
+        ("inspect/own-tests/log_read_sample.json", {"match": 1}),
+        ("inspect/own-tests/mmlu*", {"choice": 0}),
+    ],
+)
+def test_a_real_log_imports_with_its_own_means(data, store, pattern, expected):
+    run = import_logs({"a": next(data.glob(pattern))}, store)
+    assert means(run) == {("a", metric): mean for metric, mean in expected.items()}
+    assert ("caveat" in run.scores()) == ("gemma" in pattern)  # those files hold 3 of 100 documents
+
+
+def test_a_log_with_no_scores_can_be_scored_here(data, store):
+    run = import_logs({"a": next(data.glob("inspect/own-tests/*T15-17*"))}, store)
+    assert run.score(toolkit.FinalAnswer())["status"].tolist() == ["ok"] * 10
+
+
+def test_two_runs_reach_a_verdict_and_can_be_scored_again(data, store):
+    logs = {name: data / "lm-eval" / name for name in ("6b_finetuning", "175b_verification")}
+    import_logs(logs, store)
+    run = import_logs(logs, store)
+    assert analyses.compare(run.scores(), *logs, metric="exact_match,strict-match").direction == "better"
+    assert run.score(toolkit.FinalAnswer()).groupby("condition", sort=False)["score"].sum().tolist() == [21, 58]
+
+
+def test_tasks_keep_their_own_metrics_and_directions(tmp_path, store, caplog):
+    lm_eval(tmp_path / "a", results={"higher_is_better": {"other": {"wer": False}}})
+    lm_eval(tmp_path / "a", "other", metrics=["wer", "bleu"], wer=0.25, bleu=["x", "y"])
+    run = import_logs({"a": tmp_path / "a"}, store)
+    assert means(run, "task") == {("a", "acc", "sums"): 0.6667, ("a", "wer", "other"): 0.25}
+    scores = run.scores()
+    assert set(scores["status"]) == {"ok", "unscorable"}
+    assert set(scores.loc[scores["metric"] == "wer", "higher_is_better"]) == {False}
+    assert "left out ['bleu']" in caplog.text
+
+
+def test_the_likeliest_option_is_the_reply(tmp_path, store):
+    requests = {f"gen_args_{n}": {"arg_0": "Q:", "arg_1": f" {letter}"} for n, letter in enumerate("ABC")}
+    likelihoods = [["-3.5", "False"], ["-0.5", "True"], ["-10", "False"]]
+    run = import_logs({"a": lm_eval(tmp_path / "a", arguments=requests, filtered_resps=likelihoods)}, store)
+    assert run.frame()["content"].tolist() == ["B"] * 3
+    assert [each.reference(1).content for each in run.conversations] == ["A", "B", "C"]
+
+
+def test_prompts_may_differ_but_documents_may_not(tmp_path, store):
+    old, shots = lm_eval(tmp_path / "old"), lm_eval(tmp_path / "shots", prompt="Q: 9 A: 9 Q: {}")
+    assert import_logs({"shots": shots, "old": old}, store).conversations[0].messages[0]["content"] == "Q: 0"
+    for other, cause in [
+        (lm_eval(tmp_path / "b", doc={"question": "Why?", "level": 0}), r"3 documents of 'new'.*differs in 'question'"),
+        (lm_eval(tmp_path / "c", "other"), "no document in common. One has the tasks 'sums', and the other 'other'"),
+        (lm_eval(tmp_path / "d", scores=[1]), "'new' lacks 2 of the 3 documents: 'sums/1', 'sums/2'"),
+    ]:
+        with pytest.raises(InputError, match=cause):
+            import_logs({"old": old, "new": other}, tmp_path / "refused.db")
+    scores = import_logs({"old": old, "new": tmp_path / "d"}, tmp_path / "part.db", partial=True).scores()
+    assert scores["status"].tolist() == ["ok"] * 4 + ["missing"] * 2
+
+
+def test_one_document_under_two_tasks_is_one_item(tmp_path, store):
+    for task in ("plain", "cot"):
+        lm_eval(tmp_path / "a", task, doc={"question": "Why?"})
+    scores = import_logs({"a": tmp_path / "a"}, store).scores()
+    assert (len(scores), scores["item"].nunique()) == (6, 3)
+
+
+def test_a_mean_that_is_not_the_tools_own_is_a_caveat(tmp_path, store):
+    run = import_logs({"a": lm_eval(tmp_path / "a", results={"results": {"sums": {"acc,none": 0.5}}})}, store)
+    assert "lm-eval gave 0.5 for sums; its samples average 0.666667" in run.scores()["caveat"][0]
+
+
+def test_epochs_scorers_reducers_and_errors_keep_their_meaning(tmp_path, store):
+    samples = [
+        inspect_sample("x", 1, {"match": "C", "rubric": {"tone": "P"}}),
+        inspect_sample("x", 2, {"match": "I", "rubric": {"tone": "unsure"}}),
+        inspect_sample("y", 1, {"match": "I"}, error={"message": "Timed out"}),
+        inspect_sample("y", 2, {"match": "C", "rubric": {"tone": True}}),
+    ]
+    best = {"scorer": "match", "reducer": "max", "samples": [{"sample_id": name, "value": 1} for name in "xy"]}
+    run = import_logs({"a": inspect_log(tmp_path / "a.eval", samples, reductions=[best])}, store)
+    table = run.scores()
+    cells = table["score"].astype(object).where(table["status"] == "ok", table["status"])
+    assert cells.groupby(table["metric"]).agg(list).to_dict() == {
+        "match": [1, 0, "failed", 1],
+        "match,max": [1, "unscorable", "failed", 1],
+        "rubric/tone": [0.5, "scorer_error", "failed", 1],
+    }
+    assert run.frame()["finish_reason"][0] == "length"
+
+
+def test_merged_runs_and_later_arms_keep_all_scores(tmp_path):
+    old, new = lm_eval(tmp_path / "old"), lm_eval(tmp_path / "new", scores=(0, 0, 1))
+    runs = {name: import_logs({"m": log}, tmp_path / f"{name}.db") for name, log in (("old", old), ("new", new))}
+    merged = toolkit.merge_runs(runs, tmp_path / "both.db")
+    assert means(merged) == {("old/m", "acc"): 0.6667, ("new/m", "acc"): 0.3333}
+    assert means(import_logs({"n": new}, tmp_path / "old.db")) == {("m", "acc"): 0.6667, ("n", "acc"): 0.3333}
+
+
+def test_what_is_no_one_log_is_refused_with_the_cause(data, tmp_path, store, monkeypatch):
+    whole = inspect_log(tmp_path / "whole.eval", [inspect_sample("x", 1, {})])
+    (tmp_path / "cut.eval").write_bytes(whole.read_bytes()[:-30])
+    (tmp_path / "empty").mkdir()
+    for source, cause in [
+        (data / "lm-eval" / "gemma", "two runs of the task 'gsm8k'"),
+        (tmp_path / "cut.eval", "damaged or incomplete"),
+        (tmp_path / "empty", "--log_samples"),
+        (tmp_path / "absent.eval", "There is no file"),
+        (
+            lm_eval(tmp_path / "edited", metrics=["f1"]),
+            "line 1: this is not as lm-eval writes it .it has no field 'f1'",
+        ),
+    ]:
+        with pytest.raises(InputError, match=cause):
+            import_logs({"a": source}, store)
+    monkeypatch.setattr("diptych.toolkit.importers.inspect_ai.MAX_UNPACKED", 100)
+    with pytest.raises(InputError, match="unpacks to more than the limit"):
+        import_logs({"a": whole}, store)
+    assert not store.exists()

@@ -1,0 +1,211 @@
+"""A run from the logs of lm-eval or Inspect."""
+
+import json
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from ..chat.cases import OWN_PROMPT, case_of
+from ..chat.run import ReplayRun
+from ..conversations.conversation import Conversation, Turn
+from ..core import InputError, Reply, RowKey, some
+from ..files.fields import without_keys
+from ..files.records import read_records
+from ..files.text import FilePath
+from ..files.values import shown
+from ..store.codecs import hashed_form
+from ..store.copying import ImportedArm, import_arms
+from ..store.database import is_store
+from ..store.writer import store_path
+from .inspect_ai import read_eval, read_inspect
+from .lm_eval import RESULTS, SAMPLES, read_lm_eval
+from .logged import SHORT_FIELD, Document, Sample, TaskLog
+
+Tasks = dict[str, TaskLog]
+Key = tuple[str, str]  # task, document
+_GAP = Sample(Reply(status="missing", error="The log has no reply to this document."), {})
+
+
+def import_logs(logs: Mapping[str, FilePath], store: FilePath | None = None, *, partial: bool = False) -> ReplayRun:
+    """Return a run with an arm for each of other tools' logs. `run.scores()` holds the scores that they gave.
+
+    Items are paired by task and document, and named `<task>/<id>`. The arms' prompts may differ, their documents not.
+
+    Args:
+        logs: Each arm's name and log: lm-eval's `--log_samples` folder, or one of its `results_` or `samples_` files;
+            Inspect's `.eval` or `.json` file, or a folder with one for each task.
+        store: A new store, or one that holds the same documents.
+        partial: Count a document that only some arms have as a failure in the others, in place of refusing the logs.
+    """
+    if not isinstance(logs, Mapping) or not logs or not all(isinstance(name, str) and name.strip() for name in logs):
+        raise InputError(f"import_logs needs each arm's name and log, as in {{'old': 'logs/old'}}, not {shown(logs)}.")
+    arms = {name: _read(source) for name, source in logs.items()}
+    documents = {
+        name: {(task, key): each for task, log in tasks.items() for key, each in log.documents.items()}
+        for name, tasks in arms.items()
+    }
+    paired = _paired(documents, partial)
+    imported = {name: _arm(name, tasks, documents[name], paired) for name, tasks in arms.items()}
+    traits: dict[str, dict[str, Any]] = {metric: {} for arm in imported.values() for metric, _ in arm.scores}
+    for name, tasks in arms.items():
+        for metric, notes in _doubts(tasks).items():
+            traits[metric].setdefault("caveats", {})[name] = " ".join(notes[:3])
+        for metric in traits.keys() & {metric for log in tasks.values() for metric in log.costs}:
+            traits[metric]["higher_is_better"] = False
+    import_arms(path := store_path(store), ReplayRun.workload, map(case_of, _conversations(paired)), imported, traits)
+    return ReplayRun(path)
+
+
+def is_log(source: FilePath) -> bool:
+    """Return whether a path is meant for `import_logs`, as against a store or a table of scores."""
+    path = Path(source).expanduser()
+    if path.is_dir() or path.suffix == ".eval" or SAMPLES.fullmatch(path.name) or RESULTS.fullmatch(path.name):
+        return True
+    if ".json" not in path.name or is_store(path):
+        return False
+    first = next((record for _, record in read_records(path)), {})
+    return isinstance(first.get("eval"), dict) or {"doc_id", "resps"} <= first.keys()
+
+
+def _read(source: FilePath) -> Tasks:
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(f"Cannot import {shown(source)}. Pass the path of a log, or of a folder of logs.")
+    path, tasks = Path(source).expanduser(), Tasks()
+    for log in _logs(path):
+        if not log.documents:
+            raise InputError(f"{log.source} holds no samples. Run {log.tool} with its logging of samples on.")
+        if (other := tasks.setdefault(log.task, log)) is not log:
+            raise InputError(
+                f"{path} holds two runs of the task {log.task!r}: {other.source} and {log.source}. Pass one run's file."
+            )
+    if not tasks:
+        raise InputError(
+            f"Found no samples of lm-eval's and no log of Inspect's at {path}. lm-eval writes them with --log_samples."
+        )
+    if len(models := {log.model for log in tasks.values()} - {None}) > 1:
+        raise InputError(f"{path} holds runs of several models: {some(sorted(map(str, models)))}. Give each an arm.")
+    return tasks
+
+
+def _logs(path: Path) -> Iterator[TaskLog]:
+    if path.is_dir():
+        files = [each for each in sorted(path.rglob("*")) if each.is_file() and not each.name.startswith(".")]
+        # Inspect's JSON logs start with their time. Other JSON files in its folder are indexes.
+        files = [each for each in files if each.suffix == ".eval" or SAMPLES.fullmatch(each.name) or _dated(each)]
+    elif path.is_file() and (run := RESULTS.fullmatch(path.name)):
+        named = ((each, SAMPLES.fullmatch(each.name)) for each in sorted(path.parent.iterdir()))
+        files = [each for each, found in named if found and found["time"] == run["time"]]
+    else:
+        files = [path]
+    for file in files:
+        if file.suffix == ".eval" and file.is_file():
+            yield read_eval(file)
+        elif SAMPLES.fullmatch(file.name):
+            yield read_lm_eval(file)
+        elif "eval" in (first := next((record for _, record in read_records(file)), {})):
+            yield read_inspect(file, first, first.get("samples") or [])
+        elif "doc_id" in first:
+            yield read_lm_eval(file)
+
+
+def _dated(file: Path) -> bool:
+    return file.suffix == ".json" and file.name[:4].isdigit()
+
+
+def _paired(arms: Mapping[str, Mapping[Key, Document]], partial: bool) -> dict[Key, Document]:
+    """Return each document once, with the shortest prompt that any arm gave it: the nearest to the bare question."""
+    paired: dict[Key, Document] = {}
+    first, *others = arms
+    for name, documents in arms.items():
+        if changed := [key for key, each in documents.items() if paired.get(key, each).digests != each.digests]:
+            ours, theirs = documents[changed[0]].digests, paired[changed[0]].digests
+            fields = [field for field in ours | theirs if ours.get(field) != theirs.get(field)]
+            raise InputError(
+                f"{len(changed)} documents of {name!r} differ from those with the same ids in the arms before it: "
+                f"{some(map('/'.join, changed))}. The first differs in {some(fields)}. Run every arm on the same "
+                "version and split of the data, shuffled alike."
+            )
+        for key, each in documents.items():
+            paired[key] = min(paired.get(key, each), each, key=lambda one: len(json.dumps(one.prompt)))
+    for name in others:
+        if not arms[name].keys() & arms[first].keys():
+            ours, theirs = (some(task for task, _ in arms[each]) for each in (first, name))
+            raise InputError(
+                f"{first!r} and {name!r} have no document in common. One has the tasks {ours}, and the other {theirs}. "
+                "Run both on the same tasks and documents."
+            )
+    for name, documents in arms.items():
+        if not partial and (absent := [key for key in paired if key not in documents]):
+            raise InputError(
+                f"{name!r} lacks {len(absent)} of the {len(paired)} documents: {some(map('/'.join, absent))}. Run "
+                "every arm with the same tasks and limit, or pass partial=True to count the gaps as failures."
+            )
+    return dict(sorted(paired.items(), key=lambda pair: (pair[0][0], len(pair[0][1]), pair[0][1])))
+
+
+def _conversations(paired: Mapping[Key, Document]) -> Iterator[Conversation]:
+    firsts: dict[tuple[Any, ...], str] = {}
+    for (task, name), document in paired.items():
+        # One document under two tasks, such as gsm8k and gsm8k_cot, is one piece of evidence.
+        item = firsts.setdefault((name, *document.digests.values()), f"{task}/{name}")
+        item = item if document.cluster is None else f"{task}/cluster {document.cluster}"
+        fields = without_keys(document.fields)
+        short = {key: each for key, each in fields.items() if isinstance(each, int | float | str)}
+        short = {key: each for key, each in short.items() if len(str(each)) <= SHORT_FIELD and key != "task"}
+        answer = [{"role": "assistant", "content": document.target}] if document.target else []
+        yield Conversation(
+            f"{task}/{name}",
+            [*document.prompt, *answer],
+            (Turn(len(document.prompt), 1),),
+            metadata={"task": task} | short,
+            group=item,
+            nested={key: each for key, each in fields.items() if key not in short and key != "task"},
+        )
+
+
+def _arm(name: str, tasks: Tasks, documents: Mapping[Key, Document], paired: Mapping[Key, Document]) -> ImportedArm:
+    epochs = defaultdict[str, set[int]](set)
+    metrics: dict[str, dict[str, set[int]]] = defaultdict(lambda: defaultdict(set))
+    for (task, _), document in documents.items():
+        epochs[task].update(document.samples)
+        for number, sample in document.samples.items():
+            for metric in sample.scores:
+                metrics[metric][task].add(number)
+    replies, scores, prompts = {}, {}, {}
+    for (task, key), shared in paired.items():
+        own = documents.get((task, key))
+        for number in sorted(epochs[task]) or [0]:
+            sample, row = own.samples.get(number, _GAP) if own else _GAP, RowKey(name, f"{task}/{key}", number, 1)
+            replies[row[1:]] = sample.reply
+            if own and (prompt := sample.history or own.prompt) != shared.prompt:
+                prompts[OWN_PROMPT, row] = prompt
+            for metric, scored in metrics.items() if sample.reply.status == "ok" else ():
+                value = sample.scores.get(metric)
+                # Other tasks have other metrics, and a score over all of a document's replies stands beside one.
+                lost = metric in sample.scores or ("," not in metric and number in scored.get(task, ()))
+                scores[metric, row] = value, "ok" if value is not None else "scorer_error" if lost else "unscorable"
+    log = next(iter(tasks.values()))
+    settings = {"tool": log.tool} | ({"model": log.model} if log.model else {})
+    identity = [(place, hashed_form(reply)) for place, reply in replies.items()]
+    return ImportedArm(replies, identity, settings, prompts, scores)
+
+
+def _doubts(tasks: Tasks) -> dict[str, list[str]]:
+    """Return, by metric, where the samples don't add up to what the tool itself reported."""
+    notes = defaultdict[str, list[str]](list)
+    for task, log in tasks.items():
+        values = defaultdict[str, list[float]](list)
+        for document in log.documents.values():
+            tables = [sample.scores for sample in document.samples.values() if sample.reply.status == "ok"]
+            for metric in {metric for scores in tables for metric in scores}:
+                if own := [value for scores in tables if (value := scores.get(metric)) is not None]:
+                    values[metric].append(fmean(own))
+        for metric, each in values.items():
+            if len(log.documents) < log.planned:
+                notes[metric].append(f"The log of {task} has {len(log.documents)} of its {log.planned} documents.")
+            elif abs((mean := fmean(each)) - log.means.get(metric, mean)) > 1e-4:
+                notes[metric].append(f"{log.tool} gave {log.means[metric]:g} for {task}; its samples average {mean:g}.")
+    return notes
