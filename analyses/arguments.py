@@ -50,3 +50,8 @@ def score_range(bounds: Any) -> Bounds:
         raise InputError(
             f"bounds={bounds!r} cannot be used. Pass the lowest and the highest possible score, such as (1, 5)."
         ) from None
+
+
+def written_bounds(bounds: Bounds) -> str:
+    """Return a range as the column `bounds` holds it. It is text, so that it survives any file format."""
+    return " to ".join(repr(float(end)).removesuffix(".0") for end in score_range(bounds))

@@ -48,11 +48,6 @@ def select(
     return rows, Scale(metric, unit, bounds, _direction(rows, higher_is_better)), _design(arms, rows, looks)
 
 
-def written_bounds(bounds: Bounds) -> str:
-    """Return a range as the column `bounds` holds it. It is text, so that it survives any file format."""
-    return " to ".join(repr(float(end)).removesuffix(".0") for end in score_range(bounds))
-
-
 def _read_bounds(text: str) -> Bounds:
     try:
         return score_range([float(end) for end in text.split(" to ")])

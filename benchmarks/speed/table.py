@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import comparing
+import reading
 
 from diptych import toolkit
 
@@ -92,7 +93,7 @@ def replay(bench: Bench) -> Iterator[Row]:
     peers = {
         "sdk": ("`chat.completions.create`", 0.5),
         "sdk-aiohttp": ("the same on its aiohttp transport", None),
-        "aiohttp": ("bare aiohttp", None),
+        "aiohttp": ("bare aiohttp", 1.3),
     }
     ours, *theirs = bench.measure(["ours", *peers], bench.data, rounds=bench.rounds)
     if bench.inspect:  # once: it takes longer than all the others together
@@ -155,7 +156,19 @@ def compare(_: Bench) -> Iterator[Row]:
         yield share(f"`compare` on 1,000,000 {kind} scores, CPU", ours, "group-by and `bootstrap`", theirs, "s", 1)
 
 
+def stored(bench: Bench) -> Iterator[Row]:
+    ours, everything = reading.logprob_megabytes(bench.folder)
+    work = "`run.score(Contains())` and `repr(run)` on 120,000 tokens of top-20 log-probabilities, memory"
+    yield Row(work, f"{ours:.0f} MB", f"`run.frame()`: {everything:.0f} MB", "", "≤ 50 MB", ours <= 50)
+    few, many = (reading.rejudging_seconds(bench.folder, turns) for turns in (20, 200))
+    yield share("Judging again at 200 turns a conversation, CPU", many, "20 turns", few, "s", 11)
+    few, many = (reading.checks_seconds(bench.folder, arms) for arms in (4, 40))
+    yield share("`run.checks()` on 40 arms, CPU", many, "4 arms", few, "s", 11)
+
+
 def imports(_: Bench) -> Iterator[Row]:
+    ours, bare = map(reading.import_seconds, ["from diptych.toolkit import replay", "import pandas, aiohttp"])
+    yield share("Importing `replay`, CPU", ours, "pandas and aiohttp", bare, "s", 1.5)
     heavy = {"matplotlib", "ipywidgets", "ray"}
     for name, code, banned in (
         ("diptych --help", "from diptych.toolkit.cli import main; main(['--help'])", heavy | {"pandas"}),
@@ -170,7 +183,7 @@ def imports(_: Bench) -> Iterator[Row]:
 
 
 def main() -> int:
-    parts = {part.__name__: part for part in (replay, stream, wide, scale, compare, imports, single)}
+    parts = {part.__name__: part for part in (replay, stream, wide, scale, compare, stored, imports, single)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path, help="recorded conversations with their replies")
     parser.add_argument("--inspect", metavar="PYTHON", help="an interpreter that has inspect-ai and openai")

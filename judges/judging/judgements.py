@@ -12,9 +12,8 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from ... import analyses
-from ...analyses.arguments import error_rate
+from ...analyses.arguments import error_rate, written_bounds
 from ...analyses.comparing.markup import Details, card_html, card_text, counted
-from ...analyses.scores.annotations import written_bounds
 from ...toolkit.core import KEY, InputError, RowKey, check_int
 from ...toolkit.engine.run import Run
 from ...toolkit.store.judging import read_judge_calls, read_judge_records, read_judgings

@@ -79,7 +79,7 @@ class Sender:
         self._in_flight: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     def begin(self, record: Record) -> None:
-        """Record the judging in place of the last of its name, keeping the valid rollouts that it would repeat.
+        """Record the judging in place of the last of its name, keeping the rollouts that it would repeat.
 
         Finding them again through the calls would mean writing out every prompt, at a cost that grows with the square
         of a conversation's length. A run's replies never change, but a file's transcripts may.
@@ -87,10 +87,11 @@ class Sender:
         settings = json.dumps([record, self._identities, version("diptych")], sort_keys=True)
         digest, earlier = hashlib.sha256(settings.encode()).hexdigest(), self._writer.stored(self.name)
         if earlier and earlier.record.get("digest") == digest and RECORDED not in self._arms:
+            final = ("ok",) if self._models[1:] else _ANSWERED
             places = {(*map(each.get, KEY), each["first"]): n for n, each in enumerate(earlier.record["units"])}
             for done, unit in zip(self._done, self._units, strict=True):
                 rollouts = stored_rollouts(earlier, places.get((*unit.key, unit.first), -1))
-                if unit.status == "ok" and all(each.status == "ok" and not each.fallback for each in rollouts):
+                if unit.status == "ok" and all(each.status in final and not each.fallback for each in rollouts):
                     done += rollouts
         kept = [(unit, ROLLOUT.encode(each)) for unit, done in enumerate(self._done) for each in done]
         self._writer.begin(self.name, {**record, "digest": digest, "units": [unit.record() for unit in self._units]})

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from ...toolkit.core import Message
+from ...toolkit.core import Message, text_of
 from .units import Unit
 
 LEAST_KEPT = 300  # characters of a message; rather than keep less of each, drop some
@@ -81,9 +81,7 @@ def blocks_of(unit: Unit, whole: bool, reasoning: bool) -> tuple[list[Block], li
 
 def _text(message: Message, reasoning: bool) -> str:
     """A call's id is left out: its form tells one server from another."""
-    content = message.get("content") or ""
-    if not isinstance(content, str):
-        content = "\n".join(part.get("text") or f"[{part.get('type')}]" for part in content)
+    content = text_of(message)
     thought = message.get("reasoning_content") if reasoning else None
     calls = [call["function"] for call in message.get("tool_calls") or []]
     lines = [thought and f"[reasoning] {thought}", content, *(f"[call] {c['name']} {c['arguments']}" for c in calls)]

@@ -19,3 +19,7 @@ def test_no_name_of_the_toolkit_imports_plots_widgets_or_ray():
     modules = imported_by("from diptych.toolkit import *")
     assert "diptych.toolkit.chat.workload" in modules
     assert not modules & HEAVY
+
+
+def test_replay_imports_no_statistics_templates_or_sdk():
+    assert not imported_by("from diptych.toolkit import replay") & {"scipy", "jinja2", "openai"}

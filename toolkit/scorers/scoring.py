@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ...analyses.scores.annotations import written_bounds
+from ...analyses.arguments import written_bounds
 from ..core import KEY, Exchange, InputError
 from .scorer import NO_ANSWER
 

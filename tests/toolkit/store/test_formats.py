@@ -59,7 +59,7 @@ def contents(folder):
     tables["ledger"] = replayed.ledger()[["claim", "before_data"]]
     for run in (replayed, solved, played):
         tables |= {f"{run.workload} frame": run.frame(), f"{run.workload} scores": run.scores()}
-    return {name: table.astype(str).fillna("").to_dict("list") for name, table in tables.items()}
+    return {name: table.astype(str).mask(table.isna(), "").to_dict("list") for name, table in tables.items()}
 
 
 @VERSIONS
