@@ -5,6 +5,7 @@ from .comparing.comparison import Comparison
 from .comparing.comparisons import Comparisons
 from .comparing.many import compare_many
 from .comparing.paired import compare, interaction
+from .comparing.recovery import Recovery, recovery
 from .describing.mean import Estimate, estimate
 from .describing.passes import pass_at_k
 from .describing.variance import split_variance
@@ -26,6 +27,7 @@ __all__ = [
     "InputError",
     "MMDTest",
     "Power",
+    "Recovery",
     "agreement",
     "compare",
     "compare_many",
@@ -37,6 +39,7 @@ __all__ = [
     "pass_at_k",
     "plan_looks",
     "power_analysis",
+    "recovery",
     "save_figure",
     "split_variance",
 ]

@@ -10,9 +10,9 @@ from .arguments import Bounds, listing, number, score_range
 from .comparing.comparison import Comparison
 from .comparing.markup import card_html, card_text, counted, one_line, percent
 from .comparing.paired import compare
-from .comparing.wording import UNPLANNED, amount, span
+from .comparing.wording import NO_RANGE, UNPLANNED, amount, span
 from .errors import InputError
-from .inference.intervals import Interval
+from .inference.finding import Finding
 from .showing import Shown
 
 Outcome = Literal["supported", "falsified", "undecided"]
@@ -92,28 +92,30 @@ class Hypothesis(Shown):
         return cls(**values)
 
     def test(self, scores: pd.DataFrame) -> "HypothesisTest":
-        """Hold the prediction against the guarded interval. An outcome that missing scores could undo is undecided."""
+        """Hold the prediction against the interval. An outcome that missing scores could undo is undecided."""
         result = compare(scores, self.baseline, self.candidate, metric=self.metric, bounds=self.bounds)
-        outcome, reason = self._judge((result.low, result.high), result.bounds is not None)
+        outcome, reason = self._judge(result, result.bounds is not None)
         if result.unfinished:
             outcome, reason = "undecided", "the run is unfinished"
         elif outcome != "undecided" and result.missing:
-            allowed = [(extreme.low, extreme.high) for extreme in result._workings.extremes]
-            if not allowed or any(self._judge(interval, bounded=True)[0] != outcome for interval in allowed):
+            allowed = result._workings.extremes
+            if not allowed or any(self._judge(extreme, bounded=True)[0] != outcome for extreme in allowed):
                 outcome, reason = (
                     "undecided",
                     f"{reason}, but {counted(result.missing, 'missing score')} could undo that",
                 )
         return HypothesisTest(self, outcome, self._evidence(result, outcome, reason), result)
 
-    def _judge(self, interval: Interval, bounded: bool) -> tuple[Outcome, str]:
-        low, high = interval
+    def _judge(self, found: Comparison | Finding, bounded: bool) -> tuple[Outcome, str]:
+        low, high = found.low, found.high
         small: tuple[Outcome, str] | None = None  # a conclusion that the effect is small, which needs a known range
         if self.within is not None:
             if low > self.within or high < -self.within:
                 return "falsified", "the whole interval lies outside that margin"
             if -self.within < low and high < self.within:
                 small = "supported", "the whole interval lies inside that margin"
+            elif max(map(abs, found.equivalence_interval)) < self.within:
+                small = "supported", "two one-sided tests (the 90% interval) put it inside that margin"
         else:
             size = abs(self.explains or self.rises_by or self.falls_by or 0)
             falling = self.falls_by is not None or (self.explains or 0) < 0
@@ -142,6 +144,7 @@ class Hypothesis(Shown):
             f"{f' on {result.metric}' if result.metric else ''} is {amount(result, result.difference, signed=True)} "
             f"({percent(result.confidence)} interval {span(result, result.low, result.high)}{share}, "
             f"{counted(result.items, 'item')}); the claim predicts {self.prediction}, and {reason}"
+            f"{'' if result.bounds else f'; {NO_RANGE}'}"
             f"{f'; {UNPLANNED}' if result.unplanned_look else ''}."
         )
 

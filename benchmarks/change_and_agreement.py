@@ -87,7 +87,10 @@ def raters() -> None:
     ):
         frames = pd.concat(agreement(rated(items, shares, slip), level).frame() for _ in range(200))
         frames = frames.query("statistic not in ('raw', 'ac1')").dropna()
-        truth = (1 - slip) ** 2  # every chance-corrected coefficient has this value here
+        joint = (1 - slip) ** 2 * np.diag(shares) + (1 - (1 - slip) ** 2) * np.outer(shares, shares)
+        signs = np.sign(np.subtract.outer(range(len(shares)), range(len(shares))))
+        tau = np.einsum("ij,kl,ik,jl", joint, joint, signs, signs) / (1 - np.square(shares).sum())
+        truth = np.where(frames["statistic"] == "kendall", tau, (1 - slip) ** 2)  # the others all have this value
         covered = (frames["low"] <= truth) & (truth <= frames["high"])
         print(items, shares, covered.groupby(frames["statistic"]).mean().round(3).to_dict(), flush=True)
 

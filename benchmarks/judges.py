@@ -97,6 +97,18 @@ def correction(studies: int, rng: np.random.Generator) -> Iterator[Result]:
         yield f"corrected difference, {design}", covered, 0.93, remark
 
 
+def reversals(studies: int, rng: np.random.Generator) -> Iterator[Result]:
+    """The candidate loses 11% of the pairs, and the judge says that it wins them: an error of twice the range."""
+    table, ends = pd.DataFrame({"condition": np.repeat(["a", "b"], 1_000), "item": np.tile(range(1_000), 2)}), []
+    for _ in range(studies):
+        kept, passed = rng.random(1_000) >= 0.11, np.ones(1_000)
+        labels = table.assign(score=np.append(passed, kept))[table["item"] < 15]
+        result = judges.corrected_difference(table.assign(score=np.append(kept, passed)), labels, "a", "b")
+        ends.append((result.low, result.high))
+    covered, width = coverage(ends, -0.11)
+    yield "corrected difference, 15 of 1,000 items, 11% of pairs reversed", covered, 0.93, f"width {width:.2f}"
+
+
 def stopping(replies: int) -> Iterator[Result]:
     """Through a real socket and store, with k = 9 and p = 0.9."""
 
@@ -135,7 +147,8 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--studies", type=int, default=400, help="simulated studies for each setting")
     studies, seeded, missed = parser.parse_args().studies, np.random.default_rng, False
-    for part in (one_rollout(), reflection(studies, seeded(0)), correction(studies, seeded(0)), stopping(studies)):
+    simulated = (part(studies, seeded(0)) for part in (reflection, correction, reversals))
+    for part in (one_rollout(), *simulated, stopping(studies)):
         for name, figure, target, remark in part:
             missed |= bool(figure < target)
             print(f"{figure:6.1%} {'<' if figure < target else '≥'} {target:4.0%}  {name} ({remark})", flush=True)

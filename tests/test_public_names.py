@@ -44,6 +44,7 @@ RESULTS = [
     "MMDTest",
     "Power",
     "Preference",
+    "Recovery",
     "Run",
     "Server",
     "Validation",

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..inference.detection import sign_flip_test
-from ..inference.intervals import guarded_interval
+from ..inference.finding import Method
 from .prefix import Difference
 from .replies import Key
 
@@ -51,7 +51,7 @@ MEASURES = (
 
 
 def estimate(measure: Measure, differences: Differences, alpha: float) -> Estimate:
-    """Return the mean over items, with the guarded interval. Whatever can't be known is NaN."""
+    """Return the mean over items, with the interval of `compare`. Whatever can't be known is NaN."""
     values = np.sort(list(_item_means(measure.observe, differences).values()))
     if not values.size:
         return Estimate()
@@ -65,7 +65,8 @@ def estimate(measure: Measure, differences: Differences, alpha: float) -> Estima
         longest = max(each.length for each in differences.values())
         extremes = (1.0, longest + 1.0) if measure.name == "first_difference" else (0.0, 1.0)
         ceiling = extremes[1]
-    low, high = guarded_interval(values, np.ones_like(values), extremes, alpha) if values.size > 1 else extremes
+    method = Method(extremes[1] - extremes[0], bounded=math.isfinite(ceiling))
+    low, high = method.mean(values, np.ones_like(values), extremes).interval(alpha) if values.size > 1 else extremes
     return Estimate(mean, max(low, extremes[0]), min(high, ceiling), values.size)
 
 

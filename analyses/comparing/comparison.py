@@ -11,12 +11,14 @@ import pandas as pd
 
 from ..arguments import Bounds
 from ..inference.finding import Finding, Method, Verdict
-from ..inference.intervals import Interval, guarded_interval
-from ..planning.sizes import to_detect, to_equate
+from ..inference.intervals import Interval
+from ..inference.looks import ANYTIME
+from ..planning.sizes import to_settle
 from ..scores.table import UNFINISHED
+from ..scores.units import Benchmark
 from . import methods, wording
 from .markup import card_html, card_text
-from .options import Options
+from .options import Options, Scope
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -39,24 +41,37 @@ class Ratio(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Family:
+    """The comparisons that one Holm correction covers: how many, and which in words."""
+
+    size: int = 1
+    name: str = ""
+
+
+@dataclass(frozen=True)
 class Workings:
-    """How a comparison was made. `family` is the number of comparisons that Holm's correction covered."""
+    """How a comparison was made. Only if it is `directed` may its words be "better" and "worse"."""
 
     options: Options
     method: Method
     extremes: tuple[Finding, ...]
     of_effects: bool
-    family: int = 1
+    directed: bool
+    benchmark: Benchmark | None
+    units: int
+    family: Family = Family()
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Comparison:
     """A paired comparison. Every difference is candidate minus baseline, in the score's units.
 
-    `low` and `high` are the guarded interval, which decides equivalence. `bootstrap` is the item bootstrap's, which
-    holds only if unseen items are like these. `p_value` allows for planned looks and, in a table, for the other
-    rows; `unadjusted_p_value` leaves the other rows out. `failures` counts each arm's missing scores by kind.
-    `pairs` has a row per item, and `slice` is the column and value that a table's row is limited to.
+    `low` and `high` are the interval. `equivalence_interval` is the one held against the margin: at 95% confidence it
+    is the 90% interval, which is two one-sided tests at 5%. `bootstrap` is the item bootstrap's, which holds only if
+    unseen items are like these. `p_value` tests for any change and `mean_p_value` for a change of the mean. Both allow
+    for the looks and, in a table, for the other rows; `unadjusted_p_value` leaves the other rows out. `failures`
+    counts each arm's missing scores by kind. `pairs` has a row per item. `slice` is the column and value that a
+    table's row is limited to, or a tuple of each if there are several.
     """
 
     baseline: str
@@ -72,31 +87,51 @@ class Comparison:
     difference: float
     low: float
     high: float
+    equivalence_interval: Interval
     bootstrap: Interval
     p_value: float
+    mean_p_value: float
     unadjusted_p_value: float
     failures: dict[str, dict[str, int]]
     unscorable: int
     warnings: tuple[str, ...]
     pairs: pd.DataFrame
-    slice: tuple[str, Any] | None = None
+    slice: tuple[Any, Any] | None = None
     _workings: Workings = field()
 
     @property
     def verdict(self) -> Verdict:
         """One of "different", "negligible" (real, but inside the margin), "equivalent" and "inconclusive".
 
-        An unfinished run is always inconclusive: whoever watches for a verdict will in time see a false one.
+        An unfinished run is inconclusive, since whoever watches for a verdict will in time see a false one. With
+        `looks="anytime"` it is safe to watch, and the finished items have a verdict.
         """
-        return self._verdict_of(Finding(self.difference, self.low, self.high, self.p_value))
+        ends = self.low, self.high, self.equivalence_interval
+        return self._verdict_of(Finding(self.difference, *ends, self.p_value, self.mean_p_value))
 
     @property
     def detected(self) -> bool:
         return self.verdict in ("different", "negligible")
 
     @property
+    def leans(self) -> bool:
+        """Whether a change is detected that cannot be pinned on the mean.
+
+        The items then move one way too often for chance, but rare large moves the other way could cancel them.
+        """
+        return self.detected and self.mean_p_value > self._workings.method.alpha
+
+    @property
+    def scope(self) -> Scope:
+        """The question answered: about "items" like these, or only about this "benchmark"."""
+        return self._workings.options.scope
+
+    @property
     def direction(self) -> str | None:
-        """Whether a detected change leans "better" or "worse" for the candidate; None if none was detected."""
+        """Whether a detected change leans "better" or "worse" for the candidate; None if none was detected.
+
+        It follows `higher_is_better`, which is True unless stated.
+        """
         if not self.detected:
             return None
         return "better" if (self.difference > 0) == self.higher_is_better else "worse"
@@ -109,8 +144,8 @@ class Comparison:
         """
         if self.margin is None or self.bounds is None or self.unfinished:
             return None
-        findings = (self, *self._workings.extremes)
-        return all((-each.low if self.higher_is_better else each.high) < self.margin for each in findings)
+        ends = (each.equivalence_interval for each in (self, *self._workings.extremes))
+        return all((-low if self.higher_is_better else high) < self.margin for low, high in ends)
 
     @property
     def items(self) -> int:
@@ -130,13 +165,15 @@ class Comparison:
         """Candidate over baseline, for latencies and the like; None unless every item's scores are above 0.
 
         The interval is guarded on the log scale, by one more item at the largest ratio seen or at 2 if that is more.
+        A ratio has no known range, so it is approximate.
         """
         means = self.pairs[["baseline", "candidate"]].to_numpy()
         if self._workings.of_effects or (means <= 0).any():
             return None
         logs = np.log(means[:, 1]) - np.log(means[:, 0])
-        reach, method = max(np.abs(logs).max(), math.log(2)), self._workings.method
-        ends = guarded_interval(logs, self._weights, (-reach, reach), method.design.interval_alpha(method.alpha, False))
+        reach = max(np.abs(logs).max(), math.log(2))
+        method = replace(self._workings.method, bounded=False, binary=False)
+        ends = method.mean(logs, self._weights, (-reach, reach)).interval(method.level(method.alpha))
         return Ratio(*np.exp(np.minimum([np.average(logs, weights=self._weights), *ends], 700)).tolist())
 
     @property
@@ -166,8 +203,10 @@ class Comparison:
         return any(kind in UNFINISHED for kinds in self.failures.values() for kind in kinds)
 
     @property
-    def looks(self) -> tuple[int, ...]:
-        return self._workings.method.design.looks
+    def looks(self) -> tuple[int, ...] | str:
+        """The item counts of the planned looks, or "anytime"."""
+        design = self._workings.method.design
+        return ANYTIME if design.anytime else design.looks
 
     @property
     def look(self) -> int | None:
@@ -181,21 +220,17 @@ class Comparison:
 
     @property
     def more_items(self) -> int | None:
-        """Roughly how many more items like these give an 80% chance of a verdict.
+        """Roughly how many more items like these give an 80% chance of a verdict, whatever the true difference.
 
-        None if there is a verdict, or if no number would do: the arms tie and equivalence cannot be claimed.
+        The true difference is taken to lie within these items' sampling error. None if there is a verdict, or if no
+        number would do: without a margin, a true difference of 0 is never settled.
         """
-        if self.verdict != "inconclusive" or self.unfinished:
+        workings = self._workings
+        if self.verdict != "inconclusive" or self.unfinished or workings.benchmark:
             return None
-        method = self._workings.method
-        alpha = replace(method.design, reached=max(self.looks, default=0)).interval_alpha(method.alpha, method.binary)
-        totals = [to_detect(self.difference, self._spread, method.binary, alpha / self._workings.family, 0.8)]
-        if self.margin is not None and method.bounded:
-            totals.append(
-                to_equate(self.margin, self.difference, self._spread, method.reach, method.binary, alpha, 0.8)
-            )
-        needed = min((total for total in totals if total), default=None)
-        return needed and max(1, needed - self.items)
+        margin, method = self.margin if self.bounds else None, workings.method.at_last_look()
+        needed = to_settle(self._pulls, self.difference, margin, method, workings.family.size)
+        return needed and needed - self.items
 
     @property
     def summary(self) -> str:
@@ -212,7 +247,9 @@ class Comparison:
         values = {name: _plain(getattr(self, name)) for name in REPORTED}
         options = self._workings.options
         return values | {
-            "interval_method": "tango" if self._workings.method.binary else "guarded t",
+            "interval_method": self._workings.method.kind,
+            "family": self._workings.family.name or None,
+            "direction_known": self._workings.directed,
             "test": self._workings.method.test,
             "bootstrap_method": options.bootstrap,
             "weight": options.weight,
@@ -250,23 +287,35 @@ class Comparison:
         return self.pairs["turns"].to_numpy(dtype=float) if by_turn else np.ones(self.items)
 
     @property
-    def _spread(self) -> float:
-        """The standard deviation of an item's pull on the mean difference."""
+    def _pulls(self) -> np.ndarray:
+        """Each item's pull on the mean difference, in order of size."""
         pulls = (self.pairs["difference"].to_numpy() - self.difference) * self._weights / self._weights.mean()
-        return float(np.sort(pulls).std(ddof=1))
+        return np.sort(pulls)
 
-    def _corrected(self, p_value: float, family: int) -> Comparison:
+    @property
+    def _no_range(self) -> bool:
+        return self.bounds is None
+
+    @property
+    def _slices(self) -> list[tuple[str, Any]]:
+        """Each column and value of `slice`."""
+        if self.slice is None:
+            return []
+        return list(zip(*self.slice, strict=True)) if isinstance(self.slice[0], tuple) else [self.slice]
+
+    def _corrected(self, p_value: float, mean_p_value: float, family: Family) -> Comparison:
         """Return this result as one of a family. The missing scores' extremes are held to the same threshold."""
-        factor = p_value / self.p_value if self.p_value > 0 and p_value < 1 else family
+        factor = p_value / self.p_value if self.p_value > 0 and p_value < 1 else family.size
         extremes = tuple(replace(extreme, p_value=extreme.p_value * factor) for extreme in self._workings.extremes)
-        return replace(self, p_value=p_value, _workings=replace(self._workings, extremes=extremes, family=family))
+        workings = replace(self._workings, extremes=extremes, family=family)
+        return replace(self, p_value=p_value, mean_p_value=mean_p_value, _workings=workings)
 
 
 REPORTED = """
     verdict direction summary baseline candidate metric slice unit difference low high bootstrap p_value
     unadjusted_p_value confidence margin non_inferior baseline_mean candidate_mean ratio items turns flips bounds
     higher_is_better failures unscorable missing missing_bounds missing_could_overturn unfinished looks look
-    unplanned_look more_items warnings
+    unplanned_look more_items warnings equivalence_interval mean_p_value leans scope
 """.split()  # noqa: SIM905
 
 

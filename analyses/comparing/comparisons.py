@@ -2,33 +2,39 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from ..describing.costs import costs
 from . import markup, methods
 from .comparison import Comparison
-from .markup import decimal, p_text, percent
-from .wording import only_leans
+from .markup import p_text, percent
+from .wording import INTERVAL_NAMES, equivalence_level, figure, side
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 MARKS = {
     "†": ("missing_could_overturn", "Missing scores could overturn this verdict."),
     "‡": ("unplanned_look", "An unplanned look: a wrong verdict is likelier than stated."),
     "§": ("unfinished", "The run or its scoring is unfinished, so there is no verdict yet."),
+    "¶": ("_no_range", "The metric has no known range, so the interval is approximate."),
 }
 NUMERIC = ("Items", "Missing", "Baseline", "Mean", "Difference", "p (Holm)", "p")
 
 
 def marked_verdict(result: Comparison) -> str:
     """Return the verdict with its direction and the marks of any reservations."""
-    lean = "leans " if only_leans(result) else ""
-    direction = f" ({lean}{result.direction})" if result.direction and not result._workings.of_effects else ""
-    return result.verdict + direction + "".join(mark for mark, (flag, _) in MARKS.items() if getattr(result, flag))
+    direction = f" ({'leans ' if result.leans else ''}{side(result)})" if result.detected else ""
+    return result.verdict + direction + marks(result)
+
+
+def marks(result: Comparison) -> str:
+    return "".join(mark for mark, (flag, _) in MARKS.items() if getattr(result, flag))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -40,6 +46,7 @@ class Comparisons:
 
     _results: tuple[Comparison, ...]
     skipped: tuple[str, ...] = ()
+    _scores: pd.DataFrame | None = None
 
     def __iter__(self) -> Iterator[Comparison]:
         return iter(self._results)
@@ -63,16 +70,23 @@ class Comparisons:
         return methods.paragraph(self._results) + (left_out if self.skipped else "")
 
     def frame(self) -> pd.DataFrame:
-        """Return a row per comparison, with unrounded numbers. The column `slice` holds the value of `by`."""
+        """Return a row per comparison, with unrounded numbers. The column `slice` holds the value of `by`.
+
+        With several columns in `by`, it holds a tuple, and each also has a column of its own.
+        """
         names = ["items", "baseline_mean", "candidate_mean", "difference", "low", "high"]
         later = ["p_value", "unadjusted_p_value", "margin", "verdict", "direction", "non_inferior", "more_items"]
-        later += ["missing", *(flag for flag, _ in MARKS.values())]
+        later += ["missing", *(flag for flag, _ in MARKS.values() if flag != "_no_range")]
+        later += ["mean_p_value", "leans", "scope"]
         return pd.DataFrame(
             {"baseline": result.baseline, "candidate": result.candidate, "metric": result.metric, "unit": result.unit}
             | ({"slice": result.slice[1]} if result.slice else {})
+            | (dict(result._slices) if len(result._slices) > 1 else {})
             | {name: getattr(result, name) for name in names}
             | {"bootstrap_low": result.bootstrap[0], "bootstrap_high": result.bootstrap[1]}
             | {name: getattr(result, name) for name in later}
+            | dict(zip(("equivalence_low", "equivalence_high"), result.equivalence_interval, strict=True))
+            | {"range_known": result.bounds is not None}
             for result in self
         ).astype({"more_items": "Int64"})
 
@@ -98,6 +112,27 @@ class Comparisons:
 
         return draw_trend(self._results, ax)
 
+    def plot_facets(self, panels: str | None = None) -> Figure:
+        """Draw a forest plot in panels, such as one for each model, with a row for each task and a mark per candidate.
+
+        `panels` is a column of `by`, or "metric". By default it is the first of several.
+        """
+        from ..figures.facets import draw_facets
+
+        return draw_facets(self._results, panels)
+
+    def plot_cost(self, cost: str | Mapping[str, float], ax: Axes | None = None, *, label: str | None = None) -> Axes:
+        """Draw each arm's score against what it costs, and join the arms that no cheaper one beats.
+
+        `cost` is a column of the scores such as "bits", another of their metrics such as "latency", or a number for
+        each condition. `label` names the cost's axis.
+        """
+        from ..figures.cost import draw_cost
+
+        arms = list(dict.fromkeys([self[0].baseline, *(result.candidate for result in self)]))
+        amounts, name = costs(self._scores, arms, cost)
+        return draw_cost(self._results, amounts, label or name, ax)
+
     def __repr__(self) -> str:
         return markup.table_text(self._cells(), self._notes())
 
@@ -108,20 +143,18 @@ class Comparisons:
         return pd.DataFrame([self._row(result) for result in self])
 
     def _row(self, result: Comparison) -> dict[str, str]:
-        width = result.high - result.low
         row = {"Candidate": result.candidate}
         if len({other.metric for other in self}) > 1:
             row["Metric"] = _metric(result)
-        if result.slice:
-            row[f"By {result.slice[0]}"] = str(result.slice[1])
+        row |= {f"By {column}": str(value) for column, value in result._slices}
         row["Items"] = f"{result.items:,}"
         if any(other.missing for other in self):
             row["Missing"] = f"{result.missing:,}"
-        low, high = (decimal(end, width, signed=True) for end in (result.low, result.high))
+        low, high = (figure(result, end, signed=True) for end in (result.low, result.high))
         return row | {
-            "Baseline": decimal(result.baseline_mean, width),
-            "Mean": decimal(result.candidate_mean, width),
-            "Difference": decimal(result.difference, width, signed=True),
+            "Baseline": figure(result, result.baseline_mean),
+            "Mean": figure(result, result.candidate_mean),
+            "Difference": figure(result, result.difference, signed=True),
             f"{percent(result.confidence)} interval": f"{low} to {high}",
             "p (Holm)" if len(self) > 1 else "p": p_text(result.p_value),
             "Verdict": marked_verdict(result),
@@ -130,18 +163,25 @@ class Comparisons:
     def _notes(self) -> list[str]:
         metrics = {_metric(result): result.margin for result in self}
         subject = f" in {next(iter(metrics))}" if len(metrics) == 1 else ""
-        first = f'Differences{subject} are candidate minus "{self[0].baseline}", with guarded intervals.'
+        kinds = " or ".join(dict.fromkeys(INTERVAL_NAMES[result._workings.method.kind] for result in self))
+        first = f'Differences{subject} are candidate minus "{self[0].baseline}", with {kinds} intervals.'
+        first += " They hold for this benchmark only, not for other items." if self[0].scope == "benchmark" else ""
         margins = [
             f"±{margin:g}" + (f" for {metric}" if len(metrics) > 1 else "")
             for metric, margin in metrics.items()
             if margin is not None
         ]
-        first += f" Margin: {', '.join(margins)}." if margins else ""
-        first += " Intervals and p-values allow for planned looks." if any(result.looks for result in self) else ""
-        if any(map(only_leans, self)):
-            first += ' "Leans": the items lean one way beyond chance, but rare ones could cancel the gap on average.'
-        marks = [f"{mark} {note}" for mark, (flag, note) in MARKS.items() if any(getattr(r, flag) for r in self)]
-        return [first, *marks, *(f"Warning: {warning}" for warning in self.warnings)]
+        if margins:
+            first += f" Margin: {', '.join(margins)}, held against the {equivalence_level(self[0])} interval."
+        if len(self) > 1:
+            families = dict.fromkeys(result._workings.family.name for result in self)
+            first += f" Holm's correction covers {', and separately '.join(families)}."
+        if any(result._workings.method.design.looks for result in self):
+            first += " Intervals and p-values allow for planned looks."
+        if any(result.leans for result in self):
+            first += ' "Leans": more items moved that way than chance explains, but the average change is uncertain.'
+        used = [f"{mark} {note}" for mark, (flag, note) in MARKS.items() if any(getattr(r, flag) for r in self)]
+        return [first, *used, *(f"Warning: {warning}" for warning in self.warnings)]
 
 
 def _metric(result: Comparison) -> str:

@@ -61,7 +61,8 @@ def _shortfall(result: Comparison, require: str) -> str | None:
         return "with no --bounds, the missing scores could be anything"
     limit, name = (0, "0") if require == "better" else (result.margin or 0, "the margin")
     for finding in (result, *result._workings.extremes):
-        harm, gain = (-finding.low, finding.high) if result.higher_is_better else (finding.high, -finding.low)
+        low, high = (finding.low, finding.high) if require == "better" else finding.equivalence_interval
+        harm, gain = (-low, high) if result.higher_is_better else (high, -low)
         if harm >= limit or (require == "equivalent" and gain >= limit):
             return f"the interval reaches {name}" + ("" if finding is result else " if the missing scores are extreme")
     return None

@@ -1,8 +1,8 @@
 """Several candidates, metrics or slices, compared as one family."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import pandas as pd
 
@@ -10,15 +10,19 @@ from ..arguments import Bounds, listing
 from ..errors import InputError
 from ..inference.bootstrap import Bootstrap
 from ..inference.detection import holm
-from ..scores.annotations import select
-from ..scores.table import checked, factorize, names, of_conditions
+from ..inference.finding import IntervalKind
+from ..scores.annotations import repeats, select
+from ..scores.slices import Bins, slice_columns, slices, with_bins
+from ..scores.table import checked, names, of_conditions
 from ..scores.turns import Policy, TooFewItems, line_up
+from ..scores.units import choose_unit
+from .comparison import Comparison, Family
 from .comparisons import Comparisons
-from .options import Options, Weight, checked_margin
+from .markup import counted
+from .options import Options, Scope, Weight, checked_margin
 from .paired import contrast
 
 T = TypeVar("T")
-MOST_SLICES = 500
 
 
 def compare_many(
@@ -27,7 +31,7 @@ def compare_many(
     candidates: Sequence[str] | None = None,
     *,
     metrics: Sequence[str] | None = None,
-    by: str | None = None,
+    by: str | Sequence[str] | None = None,
     margin: float | Mapping[str, float] | None = None,
     bounds: Bounds | Mapping[str, Bounds] | None = None,
     higher_is_better: bool | Mapping[str, bool] | None = None,
@@ -38,20 +42,28 @@ def compare_many(
     bootstrap: Bootstrap = "percentile",
     resamples: int = 10_000,
     seed: int = 0,
+    interval: IntervalKind = "gaffke",
+    scope: Scope = "items",
+    bins: Bins | Mapping[str, Bins] | None = None,
 ) -> Comparisons:
     """Compare each candidate with the baseline on each metric and slice, with Holm's correction over them all.
 
-    By default every other condition is a candidate and every metric is used. `by` names a column to slice on, such
-    as "turn". `margin`, `bounds` and `higher_is_better` take one value, or a dict by metric. The rest is as in
-    `compare`. A comparison with fewer than two usable items is left out, and named in the result's `skipped`.
+    By default every other condition is a candidate and every metric is used. An A/A arm is no candidate, so its rows
+    are corrected apart. A comparison with fewer than two usable items is left out, and named in `skipped`.
+
+    Args:
+        by: A column to slice on, such as "turn", or several, such as ["model", "task"].
+        bins: For a numeric column of `by`: how many equally filled bins, or their edges; or a dict of those by column.
+            By default, a number with too many values to compare one by one, such as a prompt's length, gets four.
+        margin, bounds, higher_is_better: One value, or a dict by metric. The rest is as in `compare`.
     """
-    options = Options(confidence, weight, failures, bootstrap, resamples, seed)
-    if by is not None and (not isinstance(by, str) or by in ("condition", "score", "status")):
-        raise InputError(f"Cannot slice by={by!r}. Name one column that describes the items or turns, such as 'turn'.")
-    frame, baseline = checked(scores, keep=[by] if by else []), str(baseline)
+    options = Options(confidence, weight, failures, bootstrap, resamples, seed, interval, scope)
+    columns = slice_columns(by)
+    frame, baseline = checked(scores, keep=columns), str(baseline)
     others = [name for name in names(frame, "condition") if name != baseline]
     chosen = _listed("candidates", others if candidates is None else candidates)
     known = names(of_conditions(frame, [baseline, *chosen]), "metric")
+    frame = with_bins(frame, columns, bins, [baseline, *chosen])
     for name, setting in (("margin", margin), ("bounds", bounds), ("higher_is_better", higher_is_better)):
         if isinstance(setting, Mapping) and (unknown := set(setting) - set(names(frame, "metric"))):
             raise InputError(f"{name}= names {listing(sorted(map(str, unknown)))}. The metrics are {listing(known)}.")
@@ -65,18 +77,44 @@ def compare_many(
             rows, scale, design = select(
                 frame, arms, metric, _for(metric, bounds), _for(metric, higher_is_better), looks
             )
-            for label, part in _slices(rows, by):
+            benchmark = choose_unit(frame, arms, scale.metric, design) if scope == "benchmark" else None
+            for values, part in slices(rows, columns):
+                label = (columns[0], values[0]) if len(columns) == 1 else (columns, values) if columns else None
                 try:
                     turns = line_up(part, arms, scale, failures)
                 except TooFewItems as error:
-                    place = [arms[1], metric, label and f"{label[0]} {label[1]}"]
+                    place = [
+                        arms[1],
+                        metric,
+                        *(f"{column} {value}" for column, value in zip(columns, values, strict=True)),
+                    ]
                     skipped.append(f"{', '.join(filter(None, place))}: {error}")
                 else:
-                    results.append(replace(contrast(turns, arms, scale, design, limit, options), slice=label))
+                    result = contrast(turns, arms, scale, design, limit, options, benchmark)
+                    results.append(replace(result, slice=label))
     if not results:
         raise TooFewItems(f"Nothing can be compared. {skipped[0]}")
-    corrected = zip(results, holm([result.p_value for result in results]), strict=True)
-    return Comparisons(tuple(result._corrected(p, len(results)) for result, p in corrected), tuple(skipped))
+    originals = repeats(frame)
+    floors = [name for name in chosen if originals.get(name) in (baseline, *chosen) or originals.get(baseline) == name]
+    return Comparisons(_corrected(results, floors), tuple(skipped), scores.copy(deep=False))
+
+
+def _corrected(results: Sequence[Comparison], floors: Sequence[str]) -> tuple[Comparison, ...]:
+    """Apply Holm's correction. The candidates' rows are one family, and each A/A arm's rows are another."""
+    corrected = {}
+    for floor in (None, *floors):
+        rows = [each for each in results if (each.candidate if each.candidate in floors else None) == floor]
+        adjusted = (holm([getattr(row, name) for row in rows]) for name in ("p_value", "mean_p_value"))
+        family = Family(len(rows), _family_name(rows, floor))
+        corrected |= {row: row._corrected(p, of_mean, family) for row, p, of_mean in zip(rows, *adjusted, strict=True)}
+    return tuple(corrected[result] for result in results)
+
+
+def _family_name(rows: Sequence[Comparison], floor: str | None) -> str:
+    counts = {noun: len({getattr(row, noun) for row in rows}) for noun in ("candidate", "metric", "slice")}
+    parts = [counted(count, noun) for noun, count in counts.items() if count > 1 or noun == "candidate"]
+    parts[0] = parts[0] if floor is None else f'the A/A arm "{floor}"'
+    return f"{counted(len(rows), 'comparison')} ({', '.join(parts)})"
 
 
 def _listed(argument: str, values: Iterable[object]) -> list[str]:
@@ -88,27 +126,3 @@ def _listed(argument: str, values: Iterable[object]) -> list[str]:
 
 def _for(metric: str | None, setting: T | Mapping[str, T]) -> T | None:
     return setting.get(metric or "") if isinstance(setting, Mapping) else setting
-
-
-def _slices(rows: pd.DataFrame, by: str | None) -> Iterator[tuple[tuple[str, Any] | None, pd.DataFrame]]:
-    """Yield the rows for each value of a column: numbers or categories in order, then text, then empty cells."""
-    if not by:
-        yield None, rows
-        return
-    codes, values = factorize(rows[by])
-    if len(values) > MOST_SLICES:
-        raise InputError(
-            f"by={by!r} makes {len(values):,} slices, and the limit is {MOST_SLICES}. Group its values with pandas.cut."
-        )
-    labels = [_label(value) for value in values.tolist()]
-    order = sorted(range(len(labels)), key=lambda i: (labels[i] == "(empty)", isinstance(labels[i], str), labels[i]))
-    for code in values.argsort() if isinstance(values, pd.CategoricalIndex) else order:
-        yield (by, labels[code]), rows.loc[codes == code]
-
-
-def _label(value: Any) -> bool | int | float | str:
-    if pd.isna(value) is True:
-        return "(empty)"
-    if isinstance(value, float) and abs(value) < 1e15:
-        return int(value) if value.is_integer() else value
-    return value if isinstance(value, int) else str(value)

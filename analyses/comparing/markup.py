@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 Details = Sequence[tuple[str, str]]
+MOST_PLACES = 10
 _UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
@@ -29,23 +30,27 @@ LATEX = {character: "\\" + character for character in "&%$#_{}"} | {
 }
 # pdfLaTeX stops at most of these, and sets the rest in bitmap fonts, which publishers reject.
 SYMBOLS = """
-    ±pm ×times †dagger ‡ddagger §S ≤leq ≥geq ≈approx ≠neq →rightarrow αalpha βbeta γgamma δdelta εvarepsilon ηeta
+    ±pm ×times †dagger ‡ddagger §S ¶P ≤leq ≥geq ≈approx ≠neq →rightarrow αalpha βbeta γgamma δdelta εvarepsilon ηeta
     θtheta κkappa λlambda μmu µmu πpi ρrho σsigma τtau φphi ωomega ΔDelta ΣSigma
 """  # noqa: RUF001
 LATEX |= {symbol[0]: f"$\\{symbol[1:]}$" for symbol in SYMBOLS.split()}
 
 
-def decimal(value: float, width: float, signed: bool = False) -> str:
-    """Write a number to the precision that an interval of this width supports. Only 0 is written as 0."""
-    if value == 0:
+def decimal(value: float, width: float, signed: bool = False, beside: Sequence[float] = ()) -> str:
+    """Write a number to the precision that an interval of this width supports.
+
+    The numbers that stand `beside` it get the same notation and precision: enough to show the smallest's first digit.
+    """
+    sizes = [abs(each) for each in (value, *beside) if each and math.isfinite(each)]
+    if not sizes or (value == 0 and not beside):
         return "0"
-    places = max(0, 2 - math.floor(math.log10(width / 2))) if width > 0 else 3
+    places = max(0, 2 - math.floor(math.log10(width / 2))) if 0 < width < math.inf else 3
     places = min(places, 3) if width >= 0.02 else places
-    sign = "+" if signed else ""
-    text = f"{value:{sign},.{places}f}"
-    if not text.strip("+-0.") or len(text) > 16:
-        text = f"{value:{sign}.{1 if abs(value) < width / 10 else 4}g}"
-    return text.replace("-", "−", 1) if value < 0 else text
+    lost = [-math.floor(math.log10(size) + 1e-9) for size in sizes if size < 10**-places]
+    form = f",.{max([places, *(each for each in lost if each <= MOST_PLACES)])}f"
+    if places > MOST_PLACES or max(sizes) >= 1e12:
+        form = ".3e"
+    return f"{value + 0.0:{'+' if signed and value else ''}{form}}".replace("-", "−", int(value < 0))
 
 
 def p_text(p_value: float) -> str:

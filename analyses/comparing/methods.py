@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from ..inference.detection import EXACT_UP_TO
 from .markup import counted, one_line, percent
+from .wording import UNIT_NAMES, equivalence_level
 
 if TYPE_CHECKING:
     from .comparison import Comparison
@@ -31,7 +32,7 @@ def _range(counts: Iterable[int]) -> str:
     return f"{ordered[0]:,}" if len(ordered) == 1 else f"{ordered[0]:,} to {ordered[-1]:,}"
 
 
-def _scope(some: Sequence[Comparison], results: Sequence[Comparison]) -> str:
+def _among(some: Sequence[Comparison], results: Sequence[Comparison]) -> str:
     return "" if len(some) == len(results) else f" (in {len(some)} of the {len(results)} comparisons)"
 
 
@@ -39,7 +40,7 @@ def _design(results: Sequence[Comparison]) -> Iterable[str]:
     first = results[0]
     candidates = _joined(f'"{result.candidate}"' for result in results)
     metrics = f" on {_joined(str(result.metric) for result in results)}" if first.metric else ""
-    sliced = f", separately for each value of {first.slice[0]}" if first.slice else ""
+    sliced = f", separately for each value of {_joined(column for column, _ in first._slices)}" if first.slice else ""
     effect = "the effect " if first._workings.of_effects else ""
     yield (
         f'We compared {effect}{candidates} with {effect}"{first.baseline}"{metrics}{sliced}, using '
@@ -47,39 +48,74 @@ def _design(results: Sequence[Comparison]) -> Iterable[str]:
         f"({_range(result.turns for result in results)} turns){' in each comparison' if len(results) > 1 else ''}."
     )
     weighting = "by their number of turns" if first._workings.options.weight == "turn" else "equally"
+    if first.scope == "benchmark":
+        yield from _benchmark(results, weighting)
+        return
     yield (
         "The item was the unit of analysis: any rollouts, samples and turns were averaged, in that order, to one "
         f"difference per item (candidate minus baseline), and items were weighted {weighting}."
     )
 
 
+def _benchmark(results: Sequence[Comparison], weighting: str) -> Iterable[str]:
+    benchmarks = [each for result in results if (each := result._workings.benchmark)]
+    yield (
+        f"The items were held fixed and weighted {weighting}, so the results are about reruns of this benchmark and "
+        f"not about other items. The units taken as independent were {_joined(UNIT_NAMES[b.unit] for b in benchmarks)} "
+        f"({_range(result._workings.units for result in results)}), with differences of candidate minus baseline."
+    )
+    if checked := [arm for each in benchmarks for arm in each.checked]:
+        failed = [f'"{arm}"' for each in benchmarks for arm in each.clustered]
+        names = _joined(f'"{arm}"' for arm in checked)
+        outcome = f"which were found in {_joined(failed)}" if failed else "and none were found"
+        yield f"Repeated runs of {names} were tested for failures of whole conversations, {outcome}."
+
+
 def _inference(results: Sequence[Comparison]) -> Iterable[str]:
     options, level = results[0]._workings.options, percent(results[0].confidence)
-    if binary := [result for result in results if result._workings.method.binary]:
+
+    def using(kind: str) -> list[Comparison]:
+        return [result for result in results if result._workings.method.kind == kind]
+
+    def reaches(some: Sequence[Comparison]) -> str:
+        return _joined(f"±{r._workings.method.reach:g}" if r.bounds else "± their observed range" for r in some)
+
+    if exact := using("gaffke"):
         yield (
-            f"With one binary result per item{_scope(binary, results)}, we used Tango's {level} score interval "
+            f"We report Gaffke's (2005) {level} interval for a mean of differences within {reaches(exact)}"
+            f"{_among(exact, results)}."
+        )
+    if anytime := using("anytime"):
+        yield (
+            f"We report a {level} confidence sequence for a mean of differences within {reaches(anytime)}, from a "
+            "mixture of eight constant bets, and the test that it inverts; by Ville's inequality both hold after "
+            "every item of a random order, and the estimate is not corrected for stopping."
+        )
+    if (exact or anytime) and options.weight == "turn" and options.scope == "items":
+        yield "No unseen item was taken to be longer than the longest seen."
+    if binary := using("tango"):
+        yield (
+            f"With one binary result per item{_among(binary, results)}, we used Tango's {level} score interval "
             "and the two-sided score test that it inverts."
         )
-    if graded := [result for result in results if not result._workings.method.binary]:
+    if graded := using("guarded t"):
         robust = " (CR2 variance, degrees of freedom from Kish's effective count)" if options.weight == "turn" else ""
-        reaches = _joined(
-            f"±{result._workings.method.reach:g}" if result.bounds else "± the observed range of the item means"
-            for result in graded
-        )
         yield (
-            f"We report a {level} t interval over items{robust}{_scope(graded, results)}, with each end extended to "
-            f"where it would lie given one more item at that extreme ({reaches}); this guard is supported by "
+            f"We report a {level} t interval{robust}{_among(graded, results)}, with each end extended to "
+            f"where it would lie given one more item at that extreme ({reaches(graded)}); this guard is supported by "
             "simulation, not by proof."
         )
-    if even := [result for result in graded if not result._workings.method.uneven]:
+    if unbounded := [result for result in results if result.bounds is None]:
+        yield f"As the metric has no known range{_among(unbounded, results)}, the interval is approximate."
+    if even := [result for result in results if result._workings.method.flips_signs]:
         yield (
-            f"Change was tested{_scope(even, results)} with a two-sided sign-flip test on the item differences (exact "
+            f"Change was tested{_among(even, results)} with a two-sided sign-flip test on the differences (exact "
             f"for up to {EXACT_UP_TO} changed items or changes of one size, otherwise from at least 10,000 random "
             "flips), whose null hypothesis is that they are symmetric about 0."
         )
-    if uneven := [result for result in graded if result._workings.method.uneven]:
+    if uneven := [result for result in (*exact, *graded) if result._workings.method.uneven]:
         yield (
-            f"As the arms had unequal numbers of samples{_scope(uneven, results)}, "
+            f"As the arms had unequal numbers of samples{_among(uneven, results)}, "
             "change was tested by inverting that interval."
         )
     yield (
@@ -90,9 +126,9 @@ def _inference(results: Sequence[Comparison]) -> Iterable[str]:
 
 def _verdicts(results: Sequence[Comparison]) -> Iterable[str]:
     workings = results[0]._workings
-    if workings.family > 1:
+    if families := [result._workings.family.name for result in results if result._workings.family.size > 1]:
         yield (
-            f"P-values were adjusted by Holm's method over {workings.family} comparisons; "
+            f"P-values were adjusted by Holm's method over {', and separately over '.join(dict.fromkeys(families))}; "
             "the intervals hold for each comparison singly."
         )
     several = len({result.metric for result in results}) > 1
@@ -105,7 +141,11 @@ def _verdicts(results: Sequence[Comparison]) -> Iterable[str]:
     ]
     rule = f"A change was declared at p ≤ {workings.options.alpha:g}"
     if margins:
-        yield f"{rule}, and a difference too small to matter when the whole interval lay within {_joined(margins)}."
+        tests = "" if workings.options.interval == "guarded" else " (two one-sided tests)"
+        yield (
+            f"{rule}, and a difference too small to matter when the whole {equivalence_level(results[0])} interval "
+            f"lay within {_joined(margins)}{tests}."
+        )
     else:
         yield f"{rule}; equivalence was not tested."
 
@@ -113,10 +153,8 @@ def _verdicts(results: Sequence[Comparison]) -> Iterable[str]:
 def _looks(results: Sequence[Comparison]) -> Iterable[str]:
     for result in results:
         method = result._workings.method
-        if result.looks:
-            guard = (
-                "" if method.binary else f", and {method.design.interval_alpha(method.alpha, False):.2g} for the guard"
-            )
+        if method.design.looks:
+            guard = f", and {method.level(method.alpha):.2g} for the guard" if method.kind == "guarded t" else ""
             yield (
                 f"Looks were planned at {_joined(map(str, result.looks))} items, with quadratic alpha spending (Lan "
                 f"and DeMets); results are repeated intervals and p-values at look {result.look} (nominal level "

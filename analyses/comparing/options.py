@@ -5,9 +5,11 @@ from typing import Literal
 
 from ..arguments import choice, error_rate, number, whole
 from ..inference.bootstrap import BOOTSTRAPS, Bootstrap
+from ..inference.finding import INTERVALS, IntervalKind
 from ..scores.turns import POLICIES, Policy
 
 Weight = Literal["item", "turn"]
+Scope = Literal["items", "benchmark"]
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,8 @@ class Options:
     bootstrap: Bootstrap = "percentile"
     resamples: int = 10_000
     seed: int = 0
+    interval: IntervalKind = "gaffke"
+    scope: Scope = "items"
 
     def __post_init__(self) -> None:
         error_rate(self.confidence)
@@ -26,6 +30,8 @@ class Options:
         choice("bootstrap", self.bootstrap, BOOTSTRAPS)
         whole("resamples", self.resamples, 100, 1_000_000)
         whole("seed", self.seed, 0, 2**64)
+        choice("interval", self.interval, INTERVALS)
+        choice("scope", self.scope, ("items", "benchmark"))
 
     @property
     def alpha(self) -> float:

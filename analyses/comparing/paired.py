@@ -1,6 +1,5 @@
 """Compare two arms on the items that they share."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -10,17 +9,16 @@ import pandas as pd
 from ..arguments import Bounds
 from ..errors import InputError
 from ..inference.bootstrap import Bootstrap, bootstrap_interval
-from ..inference.detection import sign_flip_test
-from ..inference.finding import Finding, Method
+from ..inference.finding import Finding, IntervalKind, Method
 from ..inference.intervals import weighted_mean
 from ..inference.looks import Design
-from ..planning.sizes import to_equate
 from ..scores.annotations import Scale, select
-from ..scores.table import Floats, checked
+from ..scores.table import Floats, checked, tidy
 from ..scores.turns import Policy, Turns, line_up
+from ..scores.units import Benchmark, choose_unit, unit_differences
+from . import cautions
 from .comparison import Comparison, Workings
-from .gate import doubt
-from .options import Options, Weight, checked_margin
+from .options import Options, Scope, Weight, checked_margin
 
 
 def compare(
@@ -39,6 +37,8 @@ def compare(
     bootstrap: Bootstrap = "percentile",
     resamples: int = 10_000,
     seed: int = 0,
+    interval: IntervalKind = "gaffke",
+    scope: Scope = "items",
 ) -> Comparison:
     """Say whether `candidate` scores differently from `baseline`, counting each item once.
 
@@ -49,16 +49,24 @@ def compare(
         metric: Which metric to compare, if the table has several.
         bounds: The lowest and highest possible score. Unitless scores that all lie in [0, 1] take that range.
         higher_is_better: Decides "better" and "worse". By default the table's column of that name, or True.
+            If neither states it, results say "higher" and "lower", except of a plain score from 0 to 1.
         weight: Whether each "item" or each "turn" counts equally.
         failures: "drop" leaves a turn out of both arms when one has no score for it, "worst" gives a failure
             the worst score, and "refuse" raises an error.
-        looks: Cumulative item counts of looks planned beforehand. By default the column `planned_looks`.
-        bootstrap: The kind of item bootstrap shown beside the guarded interval. It does not affect the verdict.
+        looks: Cumulative item counts of looks planned beforehand, or "anytime" for a verdict that holds after every
+            item of a run in random order. By default the column `planned_looks`.
+        bootstrap: The kind of item bootstrap shown beside the interval. It does not affect the verdict.
+        interval: "gaffke" holds at every level, for any scores in a known range. "guarded" is the approximate
+            interval of version 0.1, which also stands in where the range is unknown.
+        scope: "items" asks about items like these. "benchmark" asks only about these very items, run again, and
+            is far narrower on long conversations.
     """
-    options = Options(confidence, weight, failures, bootstrap, resamples, seed)
-    arms = (str(baseline), str(candidate))
-    rows, scale, design = select(checked(scores), arms, metric, bounds, higher_is_better, looks)
-    return contrast(line_up(rows, arms, scale, failures), arms, scale, design, checked_margin(margin), options)
+    options = Options(confidence, weight, failures, bootstrap, resamples, seed, interval, scope)
+    frame, arms = checked(scores), (str(baseline), str(candidate))
+    rows, scale, design = select(frame, arms, metric, bounds, higher_is_better, looks)
+    benchmark = choose_unit(frame, arms, scale.metric, design) if scope == "benchmark" else None
+    turns = line_up(rows, arms, scale, failures)
+    return contrast(turns, arms, scale, design, checked_margin(margin), options, benchmark)
 
 
 def interaction(
@@ -77,6 +85,7 @@ def interaction(
     bootstrap: Bootstrap = "percentile",
     resamples: int = 10_000,
     seed: int = 0,
+    interval: IntervalKind = "gaffke",
 ) -> Comparison:
     """Say whether a change has another effect in one setting than in another: the interaction of a 2 × 2 design.
 
@@ -84,7 +93,7 @@ def interaction(
     `("f16", "f16 salted")` and `("q4", "q4 salted")`. The difference is the candidate pair's effect minus the
     baseline pair's. The other arguments are those of `compare`.
     """
-    options = Options(confidence, weight, failures, bootstrap, resamples, seed)
+    options = Options(confidence, weight, failures, bootstrap, resamples, seed, interval)
     for pair in (baseline, candidate):
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise InputError(f"{pair!r} is not a pair. Name two conditions, without and with the change.")
@@ -106,6 +115,7 @@ def contrast(
     design: Design,
     margin: float | None,
     options: Options,
+    benchmark: Benchmark | None = None,
     of_effects: bool = False,
 ) -> Comparison:
     """Compare the second arm of `turns` with the first."""
@@ -113,8 +123,14 @@ def contrast(
     (before, after), counts, labels = turns.by_item(first.mean, second.mean)
     differences, weights = tidy_difference(after, before), weigh(counts, options)
     reach = scale.bounds[1] - scale.bounds[0] if scale.bounds else observed_reach(np.append(before, after))
-    method = Method(reach, scale.bounds is not None, turns.binary, options.alpha, design, options.seed, turns.uneven)
-    finding = method.find(differences, weights)
+    if benchmark and not scale.bounds:  # a turn's score varies more than an item's mean
+        reach = observed_reach(turns.replies()["score"].dropna().to_numpy())
+    bounded, binary = scale.bounds is not None, turns.binary and not benchmark
+    method = Method(reach, bounded, binary, options.alpha, design, options.seed, turns.uneven, options.interval)
+    finding, units = _find(turns, first.mean, second.mean, method, options, benchmark)
+    # The missing scores are filled in to push the difference down, and up.
+    fillings = ((first.ceiling, second.floor), (first.floor, second.ceiling)) if any(turns.failures.values()) else ()
+    extremes = tuple(_find(turns, *filled, method, options, benchmark)[0] for filled in fillings if bounded)
     alpha = design.alpha(options.alpha)
     pairs = {"baseline": before, "candidate": after, "difference": differences, "turns": counts.astype(int)}
     return Comparison(
@@ -131,20 +147,23 @@ def contrast(
         difference=finding.difference,
         low=finding.low,
         high=finding.high,
+        equivalence_interval=finding.equivalence_interval,
         bootstrap=bootstrap_interval(differences, weights, alpha, options.bootstrap, options.resamples, options.seed),
         p_value=finding.p_value,
+        mean_p_value=finding.mean_p_value,
         unadjusted_p_value=finding.p_value,
         failures=turns.failures,
         unscorable=turns.unscorable,
         warnings=(
             *turns.warnings,
             *design.warnings(),
-            *_few_flips_warnings(differences, finding, method),
-            *_margin_warnings(margin, method, len(labels)),
-            *([] if of_effects else _floor_warnings(before, after, scale, margin)),
+            *cautions.few_flips(differences, finding, method),
+            *cautions.margin(margin, method, None if benchmark else len(labels)),
+            *([] if of_effects else cautions.floor(before, after, scale, margin)),
+            *(cautions.scope(benchmark, names, counts) if benchmark else []),
         ),
         pairs=pd.DataFrame(pairs, index=labels.rename("item")),
-        _workings=Workings(options, method, _extremes(turns, method, options), of_effects),
+        _workings=Workings(options, method, extremes, of_effects, scale.directed and not of_effects, benchmark, units),
     )
 
 
@@ -153,9 +172,7 @@ def weigh(counts: Floats, options: Options) -> Floats:
 
 
 def tidy_difference(after: Floats, before: Floats) -> Floats:
-    """Subtract, dropping the last digits: the same scores summed in another order must not count as a change."""
-    size = max(np.abs(after).max(), np.abs(before).max(), 1e-100)
-    return np.round(after - before, 13 - math.ceil(math.log10(size))) + 0.0
+    return tidy(after - before, max(np.nanmax(np.abs(after)), np.nanmax(np.abs(before))))
 
 
 def observed_reach(means: Floats) -> float:
@@ -164,50 +181,14 @@ def observed_reach(means: Floats) -> float:
     return float(np.ptp(means)) if np.ptp(means) > 1e-12 * size else size or 1.0
 
 
-def _extremes(turns: Turns, method: Method, options: Options) -> tuple[Finding, ...]:
-    """Return the findings with the missing scores filled in to push the difference down, and up."""
-    if not method.bounded or not any(turns.failures.values()):
-        return ()
-    first, second = turns.arms
-    findings = []
-    for filled in ((first.ceiling, second.floor), (first.floor, second.ceiling)):
-        (before, after), counts, _ = turns.by_item(*filled)
-        findings.append(method.find(tidy_difference(after, before), weigh(counts, options)))
-    return tuple(findings)
-
-
-def _few_flips_warnings(differences: Floats, finding: Finding, method: Method) -> list[str]:
-    if not method.binary or finding.p_value > method.alpha:
-        return []
-    exact = method.design.p_value(sign_flip_test(differences, method.seed), method.alpha)
-    if exact <= method.alpha:
-        return []
-    return [
-        f"The change is borderline: {np.count_nonzero(differences)} items flipped, and the stricter exact McNemar "
-        f"test would not detect it (p-value {exact:.3f}). Confirm it on more items."
-    ]
-
-
-def _floor_warnings(before: Floats, after: Floats, scale: Scale, margin: float | None) -> list[str]:
-    if scale.bounds is None:
-        return []
-    room = max(abs(means - scale.bounds[0 if scale.higher_is_better else 1]).mean() for means in (before, after))
-    if room and not room < (margin or 0) < scale.bounds[1] - scale.bounds[0]:
-        return []
-    where = "are within the margin of the worst possible score" if room else "have the worst possible score throughout"
-    return [doubt("floor", f"Both arms {where}, so harm cannot show. Check the replies and the scorer.")]
-
-
-def _margin_warnings(margin: float | None, method: Method, items: int) -> list[str]:
-    if margin is None:
-        return []
-    if not method.bounded:
-        return ["The metric's range is unknown, so equivalence cannot be claimed. Pass the range as bounds=."]
-    if margin >= method.reach:
-        return [f"The margin {margin:g} spans the metric's whole range. A margin is in the score's units, not in %."]
-    alpha = method.design.interval_alpha(method.alpha, method.binary)
-    least = to_equate(margin, 0, 0, method.reach, method.binary, alpha, power=0.5)
-    if least is not None and least <= items:
-        return []
-    needed = f"at least {least:,}" if least else "over a billion"
-    return [f"{items:,} items cannot show equivalence within ±{margin:g}: even identical arms need {needed}."]
+def _find(
+    turns: Turns, before: Floats, after: Floats, method: Method, options: Options, benchmark: Benchmark | None
+) -> tuple[Finding, int]:
+    """Return the finding from the arms' means on each turn, and the number of independent units behind it."""
+    means, counts, _ = turns.by_item(after, before)
+    differences, weights = tidy_difference(*means), weigh(counts, options)
+    if benchmark is None:
+        return method.find(differences, weights), len(differences)
+    values, stretch = unit_differences(turns, tidy_difference(after, before), options.weight == "turn", benchmark.unit)
+    finding = method.find(values, np.ones_like(values), stretch)
+    return replace(finding, difference=weighted_mean(differences, weights)), len(values)

@@ -14,27 +14,64 @@ if TYPE_CHECKING:
 NOT_DONE = "The run or its scoring is unfinished"
 NO_VERDICT = f"{NOT_DONE}, so there is no verdict yet"
 UNPLANNED = "this look at the data was unplanned, so a wrong verdict is likelier than stated"
+NO_RANGE = "the interval is approximate, since the metric has no known range"
+LONG = 5  # turns an item, from which a fixed benchmark's interval is much the narrower
+FEW = 100  # items
+INTERVAL_NAMES = {"gaffke": "Gaffke", "anytime": "anytime-valid", "tango": "Tango", "guarded t": "guarded t"}
+UNIT_NAMES = {"turn": "paired replies", "conversation": "paired runs of a conversation", "item": "items"}
+
+
+def figure(result: Comparison, value: float, signed: bool = False) -> str:
+    """Write one of a result's numbers. They all take one notation and precision."""
+    beside = result.baseline_mean, result.candidate_mean, result.difference, result.low, result.high
+    return decimal(value, result.high - result.low, signed, beside)
 
 
 def amount(result: Comparison, value: float, signed: bool = False) -> str:
-    return decimal(value, result.high - result.low, signed) + (f" {result.unit}" if result.unit else "")
+    return figure(result, value, signed) + (f" {result.unit}" if result.unit else "")
 
 
 def span(result: Comparison, low: float, high: float) -> str:
-    return f"{decimal(low, result.high - result.low, signed=True)} to {amount(result, high, signed=True)}"
+    return f"{figure(result, low, signed=True)} to {amount(result, high, signed=True)}"
+
+
+def sides(result: Comparison) -> tuple[str, str]:
+    """Return the words for `flips.better` and `flips.worse`. They judge only where the metric's direction is known."""
+    if result._workings.directed:
+        return "better", "worse"
+    return ("higher", "lower") if result.higher_is_better else ("lower", "higher")
+
+
+def side(result: Comparison) -> str:
+    """Return the word for a detected change."""
+    return sides(result)[result.direction == "worse"]
+
+
+def equivalence_level(result: Comparison) -> str:
+    return percent(1 - result._workings.method.equivalence_alpha)
 
 
 def summary(result: Comparison) -> str:
+    reservations = _reservations(result)
     if result.unfinished:
         candidate, baseline = _arms(result)
-        return one_line(f"{NO_VERDICT}. So far: {candidate} against {baseline}{_subject(result)} {_evidence(result)}.")
-    body = _detected(result) if result.detected else _undetected(result)
-    return one_line(f"{result.verdict.capitalize()}: {'; '.join([body, *_reservations(result)])}.")
+        text = f"{NO_VERDICT}. So far: {candidate} against {baseline}{_subject(result)} {_evidence(result)}"
+    elif result.leans:
+        text = _leaning(result)
+    else:
+        body = _detected(result) if result.detected else _undetected(result)
+        text = f"{result.verdict.capitalize()}{_question(result)}: {body}"
+    return one_line(f"{'; '.join([text, *reservations])}.")
+
+
+def _question(result: Comparison) -> str:
+    return " on this benchmark" if result.scope == "benchmark" else ""
 
 
 def _subject(result: Comparison) -> str:
     metric = f" on {result.metric}" if result.metric else ""
-    return metric + (f" where {result.slice[0]} is {result.slice[1]}" if result.slice else "")
+    where = " and ".join(f"{column} is {value}" for column, value in result._slices)
+    return metric + (f" where {where}" if where else "")
 
 
 def _arms(result: Comparison) -> tuple[str, str]:
@@ -42,41 +79,51 @@ def _arms(result: Comparison) -> tuple[str, str]:
     return f'{kind}"{result.candidate}"', f'{kind}"{result.baseline}"'
 
 
-def _interval(result: Comparison) -> str:
-    return f"{percent(result.confidence)} interval {span(result, result.low, result.high)}"
+def _intervals(result: Comparison) -> str:
+    """Give the interval, and also the one behind a claim about the margin if the first does not bear it out."""
+    text = f"{percent(result.confidence)} interval {span(result, result.low, result.high)}"
+    if result.verdict in ("equivalent", "negligible") and max(-result.low, result.high) >= (result.margin or 0):
+        text += f", {equivalence_level(result)} interval {span(result, *result.equivalence_interval)}"
+    return text
+
+
+def _items(result: Comparison) -> str:
+    waiting = result._workings.method.design.waiting
+    return (
+        f"the first {result.items:,} of {result.items + waiting:,} items" if waiting else counted(result.items, "item")
+    )
 
 
 def _evidence(result: Comparison) -> str:
-    difference = amount(result, result.difference, signed=True)
-    return f"(difference {difference}, {_interval(result)}, {counted(result.items, 'item')})"
+    return f"(difference {amount(result, result.difference, signed=True)}, {_intervals(result)}, {_items(result)})"
 
 
 def _margin(result: Comparison) -> str:
     return f"the margin of ±{result.margin:g}" + (f" {result.unit}" if result.unit else "")
 
 
-def only_leans(result: Comparison) -> bool:
-    """Whether the test detects a change that the interval cannot pin on the mean.
-
-    The sign-flip test shows only that the differences are lopsided, as they also are when rare large losses cancel
-    many small gains.
-    """
-    return result.detected and result.low <= 0 <= result.high
+def _leaning(result: Comparison) -> str:
+    candidate, baseline = _arms(result)
+    counts = list(zip(result.flips, sides(result), strict=False))
+    (most, way), (rest, other) = counts[::-1] if result.direction == "worse" else counts
+    verb = "got" if result._workings.directed else "scored"
+    p_value = p_text(result.p_value)
+    p_value = p_value if p_value.startswith("<") else f"= {p_value}"
+    size = f"within {_margin(result)}" if result.verdict == "negligible" else "uncertain"
+    if result.verdict == "different" and not result.low <= 0 <= result.high:
+        size += f" among {result._workings.family.size} comparisons"
+    return (
+        f"{candidate} changed the scores{_subject(result)}{_question(result)}, against {baseline}: "
+        f"{counted(most, 'item')} {verb} {way} and {rest:,} {other} (p {p_value}). The average change is {size}: "
+        f"{amount(result, result.difference, signed=True)} ({_intervals(result)}, {_items(result)})"
+    )
 
 
 def _detected(result: Comparison) -> str:
     candidate, baseline = _arms(result)
-    side = "higher" if result.difference > 0 else "lower"
-    side += "" if result._workings.of_effects else f" ({result.direction})"
-    contrast, small = f"{side} than {baseline}{_subject(result)}", result.verdict == "negligible"
-    if only_leans(result):
-        limit = f", and any gap is within {_margin(result)}" if small else ""
-        return (
-            f"{candidate} leans {contrast} on these items by more than chance explains, but a gap on average is "
-            f"not shown, since rare items unlike these could cancel it{limit} {_evidence(result)}"
-        )
-    limit = f", but by less than {_margin(result)}" if small else ""
-    return f"on average, {candidate} is {contrast}{limit} {_evidence(result)}"
+    way = ("higher" if result.difference > 0 else "lower") + (f" ({side(result)})" if result._workings.directed else "")
+    limit = f", but by less than {_margin(result)}" if result.verdict == "negligible" else ""
+    return f"on average, {candidate} is {way} than {baseline}{_subject(result)}{limit} {_evidence(result)}"
 
 
 def _undetected(result: Comparison) -> str:
@@ -89,20 +136,24 @@ def _undetected(result: Comparison) -> str:
         f"nor that it is the same {_evidence(result)}"
     )
     if result.unadjusted_p_value <= result._workings.method.alpha:
-        return f"{text}; a gap like this could be chance among {result._workings.family} comparisons"
+        return f"{text}; a gap like this could be chance among {result._workings.family.size} comparisons"
     if not result.low <= 0 <= result.high:
         return f"{text}; the interval leaves out 0, but the test cannot rule out chance"
     return text
 
 
 def _reservations(result: Comparison) -> list[str]:
-    found = []
+    found = ["it says nothing of other items"] if result.scope == "benchmark" else []
+    found += [NO_RANGE] if result.bounds is None else []
+    if result.unfinished:
+        return found
     open_question = result.verdict in ("different", "inconclusive")
-    open_question &= result.direction != "better" or only_leans(result)
+    open_question &= result.direction != "better" or result.leans
     if open_question and result.non_inferior and not result._workings.of_effects:
-        found.append(f"any harm on average is smaller than {_margin(result)}")
+        harm = "harm" if result._workings.directed else "fall"
+        found.append(f"any {harm} on average is smaller than {_margin(result)}")
     if result.verdict == "inconclusive":
-        found.append(_next_step(result))
+        found += _next_steps(result)
     if result.missing:
         found.append(missing_clause(result.missing, result._workings.options.failures, result.missing_could_overturn))
     if result.unplanned_look:
@@ -117,27 +168,47 @@ def missing_clause(missing: int, policy: str, could_overturn: bool) -> str:
     return f"{counted(missing, 'missing score')}{treated} {effect}"
 
 
-def _next_step(result: Comparison) -> str:
+def _next_steps(result: Comparison) -> list[str]:
+    workings, design = result._workings, result._workings.method.design
     if more := result.more_items:
-        return f"a verdict would take about {counted(round(more, 2 - len(str(more))), 'more item')} like these"
-    if result.margin is None:
-        return "showing that they are the same takes a margin"
-    if result.bounds is None:
-        return "showing that they are the same takes the metric's bounds"
-    return "no practical number of items would reach this margin"
+        step = f"a verdict would take about {counted(round(more, 2 - len(str(more))), 'more item')} like these"
+    elif result.margin is None:
+        step = "showing that they are the same takes a margin"
+    elif result.bounds is None:
+        step = "showing that they are the same takes the metric's bounds"
+    elif workings.benchmark:
+        step = f"more {'items' if workings.benchmark.clustered else 'samples'} would narrow the interval"
+    else:
+        step = "no practical number of items would reach this margin"
+    ruled_out = workings.of_effects or result.looks or design.shared_seed or design.live_history or not result.bounds
+    if result.scope == "items" and not ruled_out and result.items < FEW and result.turns >= LONG * result.items:
+        return [step, f"to ask only about these {result.items} conversations, pass scope='benchmark'"]
+    return [step]
 
 
 def details(result: Comparison) -> Details:
-    workings, flips = result._workings, result.flips
-    binary = workings.method.binary
+    workings, method = result._workings, result._workings.method
     means = ((result.baseline, result.baseline_mean), (result.candidate, result.candidate_mean))
-    test = workings.method.test + (f", Holm-corrected for {workings.family}" if workings.family > 1 else "")
-    rows = [
+    family = f", Holm-corrected for {workings.family.name}" if workings.family.size > 1 else ""
+    flips = zip(result.flips, (*sides(result), "the same"), strict=True)
+    kind = INTERVAL_NAMES[method.kind] + ("" if result.bounds else ", approximate")
+    rows = [("Verdict", f"{result.verdict}, leaning {side(result)}")] if result.leans else []
+    rows += [
         ("Means", "; ".join(f"{name}: {amount(result, mean)}" for name, mean in means)),
-        ("Guarded interval", span(result, result.low, result.high) + (" (Tango)" if binary else "")),
-        ("Item bootstrap", f"{span(result, *result.bootstrap)}, if unseen items are like these"),
-        ("p-value", f"{p_text(result.p_value)} ({test})"),
-        ("Items", f"{flips.better:,} better, {flips.worse:,} worse, {flips.same:,} the same"),
+        (f"{percent(result.confidence)} interval", f"{span(result, result.low, result.high)} ({kind})"),
+    ]
+    if result.margin is not None and result.bounds and method.interval != "guarded":
+        inner = f"{span(result, *result.equivalence_interval)}, which is held against the margin"
+        rows.append((f"{equivalence_level(result)} interval", inner))
+    if workings.benchmark:
+        units = f"{workings.units:,} {UNIT_NAMES[workings.benchmark.unit]}"
+        rows.append(("Scope", f"these {result.items:,} items only, with {units} taken as independent"))
+    elif not method.design.anytime:
+        rows.append(("Item bootstrap", f"{span(result, *result.bootstrap)}, if unseen items are like these"))
+    of_mean = f"; {p_text(result.mean_p_value)} for the mean" if result.leans else ""
+    rows += [
+        ("p-value", f"{p_text(result.p_value)} ({method.test}{family}){of_mean}"),
+        ("Items", ", ".join(f"{count:,} {word}" for count, word in flips)),
         ("Turns", f"{result.turns:,} paired, {result.unscorable:,} unscorable"),
         ("Failures", describe_failures(result.failures) if result.missing else "none"),
     ]
@@ -145,7 +216,9 @@ def details(result: Comparison) -> Details:
         allowed = result.missing_bounds
         rows.append(("Missing scores allow", span(result, *allowed) if allowed else "any difference: no bounds"))
     if result.unit and (ratio := result.ratio):
-        rows.append(("Ratio", f"{ratio.value:.3g} times ({ratio.low:.3g} to {ratio.high:.3g})"))
-    if result.looks:
+        rows.append(("Ratio", f"{ratio.value:.3g} times (about {ratio.low:.3g} to {ratio.high:.3g})"))
+    if method.design.anytime:
+        rows.append(("Look", "any time: the intervals and p-value hold after every item"))
+    elif result.looks:
         rows.append(("Look", f"{result.look} of {len(result.looks)}, allowed for in the intervals and p-value"))
     return rows

@@ -1,6 +1,6 @@
 """One arm's mean, and its test against a threshold."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
@@ -11,28 +11,32 @@ from ..arguments import Bounds, number
 from ..comparing.markup import Details, card_html, card_text, counted, decimal, one_line, p_text, percent
 from ..comparing.options import Options, Weight
 from ..comparing.paired import observed_reach, weigh
-from ..comparing.wording import NO_VERDICT, NOT_DONE, UNPLANNED, missing_clause
+from ..comparing.wording import NO_RANGE, NO_VERDICT, NOT_DONE, UNPLANNED, missing_clause
 from ..errors import InputError
 from ..inference.detection import inverted_test
-from ..inference.intervals import Interval, guarded_interval, weighted_mean, wilson_interval
+from ..inference.finding import IntervalKind, Method
+from ..inference.intervals import Interval, weighted_mean, wilson_interval
+from ..inference.looks import Design
 from ..scores.annotations import Scale, select
 from ..scores.table import UNFINISHED, Floats, checked
 from ..scores.turns import Policy, Turns, describe_failures, line_up
 
 Gate = Literal["pass", "fail", "inconclusive"]
-NO_RANGE = "The metric's range is unknown, so the interval allows only for items like those seen. Pass bounds=."
+NO_PASS = "The metric's range is unknown, so rare large scores could move the mean, and no gate can pass. Pass bounds=."
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Estimate:
     """One arm's mean score. With a threshold, `verdict` says on which side of it the whole interval lies.
 
-    `p_value` is two-sided: the error rate at which the interval would just reach the threshold.
+    `p_value` is two-sided: the error rate at which the interval would just reach the threshold. With no `bounds` the
+    interval is approximate, and never earns a "pass".
     """
 
     condition: str
     metric: str | None
     unit: str | None
+    bounds: Bounds | None
     mean: float
     low: float
     high: float
@@ -65,16 +69,17 @@ class Estimate:
             f'"{self.condition}" scores {self._amount(self.mean)}{f" on {self.metric}" if self.metric else ""} '
             f"({percent(self.confidence)} interval {self._span(self.low, self.high)}, {counted(self.items, 'item')})"
         )
+        approximate = "" if self.bounds else f"; {NO_RANGE}"
         if self.unfinished:
-            return one_line(f"{NO_VERDICT if self.verdict else NOT_DONE}. So far, {text}.")
-        if self.verdict:
-            side = "above" if self.low > (self.threshold or 0) else "below"
-            side = "which may be on either side of" if self.verdict == "inconclusive" else f"clearly {side}"
+            return one_line(f"{NO_VERDICT if self.verdict else NOT_DONE}. So far, {text}{approximate}.")
+        if self.verdict and self.threshold is not None:
+            side = ("clearly " if self.bounds else "") + ("above" if self.low > self.threshold else "below")
+            side = "which may be on either side of" if self.low <= self.threshold <= self.high else side
             text = f"{self.verdict}: {text}, {side} the threshold of {self.threshold:g}"
         if missing := sum(self.failures.values()):
             clause = missing_clause(missing, self.failure_policy, self.missing_could_overturn)
             text += f"; {clause}" if self.verdict else f", with {counted(missing, 'score')} missing"
-        return one_line(text[0].upper() + text[1:] + (f"; {UNPLANNED}." if self.unplanned_look else "."))
+        return one_line(text[0].upper() + text[1:] + approximate + (f"; {UNPLANNED}." if self.unplanned_look else "."))
 
     def to_dict(self) -> dict[str, Any]:
         """Return the result as plain values that strict JSON can hold."""
@@ -88,10 +93,13 @@ class Estimate:
         return card_html(self.summary, self._details(), self.warnings)
 
     def _amount(self, value: float) -> str:
-        return decimal(value, self.high - self.low) + (f" {self.unit}" if self.unit else "")
+        return self._figure(value) + (f" {self.unit}" if self.unit else "")
 
     def _span(self, low: float, high: float) -> str:
-        return f"{decimal(low, self.high - self.low)} to {self._amount(high)}"
+        return f"{self._figure(low)} to {self._amount(high)}"
+
+    def _figure(self, value: float) -> str:
+        return decimal(value, self.high - self.low, beside=(self.mean, self.low, self.high))
 
     def _details(self) -> Details:
         rows = [] if self.p_value is None else [("p-value", p_text(self.p_value))]
@@ -114,31 +122,30 @@ def estimate(
     weight: Weight = "item",
     failures: Policy = "drop",
     looks: Sequence[int] | str | None = None,
+    interval: IntervalKind = "gaffke",
 ) -> Estimate:
     """Return one arm's mean over items, with an interval that keeps its width at 0% and at 100%.
 
-    The interval is Wilson's for one binary result per item, and otherwise a t interval guarded by one more item at
-    each bound. With a `threshold`, the result is a release gate. The other arguments are those of `compare`.
+    On passes and failures, Gaffke's interval is Clopper and Pearson's, and `interval="guarded"` is Wilson's. With a
+    `threshold`, the result is a release gate. The other arguments are those of `compare`.
     """
-    options, condition = Options(confidence, weight, failures), str(condition)
+    options, condition = Options(confidence, weight, failures, interval=interval), str(condition)
     rows, scale, design = select(checked(scores), [condition], metric, bounds, higher_is_better, looks)
     threshold = _checked_threshold(threshold, scale)
     turns = line_up(rows, [condition], scale, failures)
-    alpha = design.interval_alpha(options.alpha, turns.binary)
     arm, lost = turns.arms[0], turns.failures[condition]
-    mean, items, interval = _fit(turns, arm.mean, scale, options)
-    low, high = interval(alpha)
+    mean, items, (low, high), p_value = _fit(turns, arm.mean, scale, design, options, threshold)
     verdict = _gate((low, high), threshold, scale)
     if verdict and any(kind in UNFINISHED for kind in lost):
         verdict = "inconclusive"
-    extremes = [_fit(turns, filled, scale, options) for filled in (arm.floor, arm.ceiling)]
-    nominal = None if threshold is None else inverted_test(interval, threshold) * design.alpha(options.alpha) / alpha
+    extremes = [_fit(turns, filled, scale, design, options, None) for filled in (arm.floor, arm.ceiling) if lost]
     unknown = bool(lost) and scale.bounds is None
-    overturned = any(_gate(extreme(alpha), threshold, scale) != verdict for _, _, extreme in extremes)
+    overturned = any(_gate(ends, threshold, scale) != verdict for _, _, ends, _ in extremes)
     return Estimate(
         condition=condition,
         metric=scale.metric,
         unit=scale.unit,
+        bounds=scale.bounds,
         mean=mean,
         low=low,
         high=high,
@@ -147,13 +154,13 @@ def estimate(
         threshold=threshold,
         higher_is_better=scale.higher_is_better,
         verdict=verdict,
-        p_value=None if nominal is None else min(1.0, design.p_value(nominal, options.alpha)),
+        p_value=p_value,
         failures=lost,
         failure_policy=failures,
-        missing_bounds=None if unknown else (extremes[0][0], extremes[1][0]),
+        missing_bounds=None if unknown else (extremes[0][0], extremes[1][0]) if lost else (mean, mean),
         missing_could_overturn=verdict is not None and (unknown or overturned),
         unplanned_look=design.off_plan or design.extended,
-        warnings=(*turns.warnings, *design.warnings(), *([NO_RANGE] if verdict and not scale.bounds else [])),
+        warnings=(*turns.warnings, *design.warnings(), *([NO_PASS] if verdict and not scale.bounds else [])),
     )
 
 
@@ -170,22 +177,36 @@ def _checked_threshold(threshold: float | None, scale: Scale) -> float | None:
 
 
 def _fit(
-    turns: Turns, values: Floats, scale: Scale, options: Options
-) -> tuple[float, int, Callable[[float], Interval]]:
-    """Return the mean, the number of items, and the interval as a function of the error rate."""
+    turns: Turns, values: Floats, scale: Scale, design: Design, options: Options, threshold: float | None
+) -> tuple[float, int, Interval, float | None]:
+    """Return the mean, the number of items, the interval, and the p-value against the threshold."""
     (means,), counts, _ = turns.by_item(values)
     weights = weigh(counts, options)
     mean, reach = weighted_mean(means, weights), observed_reach(means)
     lowest, highest = scale.bounds or (mean - reach, mean + reach)
+    method = Method(
+        highest - lowest, bool(scale.bounds), turns.binary, options.alpha, design, interval=options.interval
+    )
+    fitted = (
+        _Wilson(means, lowest, highest) if method.kind == "tango" else method.mean(means, weights, (lowest, highest))
+    )
+    low, high = fitted.interval(method.level(options.alpha))
+    ends = (max(lowest, low), min(highest, high)) if scale.bounds else (low, high)
+    return mean, means.size, ends, None if threshold is None else method.repeated(fitted.p_value(threshold))
 
-    def interval(alpha: float) -> Interval:
-        if turns.binary:
-            low, high = wilson_interval(int(np.sum(means == highest)), means.size, alpha)
-            return lowest + low * (highest - lowest), lowest + high * (highest - lowest)
-        low, high = guarded_interval(means, weights, (lowest, highest), alpha)
-        return (max(low, lowest), min(high, highest)) if scale.bounds else (low, high)
 
-    return mean, means.size, interval
+@dataclass(frozen=True)
+class _Wilson:
+    values: Floats
+    lowest: float
+    highest: float
+
+    def interval(self, alpha: float) -> Interval:
+        low, high = wilson_interval(int(np.sum(self.values == self.highest)), self.values.size, alpha)
+        return self.lowest + low * (self.highest - self.lowest), self.lowest + high * (self.highest - self.lowest)
+
+    def p_value(self, mean: float) -> float:
+        return inverted_test(self.interval, mean)
 
 
 def _gate(interval: Interval, threshold: float | None, scale: Scale) -> Gate | None:
@@ -193,4 +214,6 @@ def _gate(interval: Interval, threshold: float | None, scale: Scale) -> Gate | N
         return None
     if interval[0] <= threshold <= interval[1]:
         return "inconclusive"
-    return "pass" if (interval[0] > threshold) == scale.higher_is_better else "fail"
+    if (interval[0] > threshold) != scale.higher_is_better:
+        return "fail"
+    return "pass" if scale.bounds else "inconclusive"

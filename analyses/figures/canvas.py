@@ -12,6 +12,7 @@ from ..comparing.markup import one_line
 from ..errors import InputError
 
 COLUMN_WIDTH = 3.4  # inches: one column of a two-column paper
+PAGE_WIDTH = 7
 FONT_SIZE = 8
 BLUE, ORANGE, GREEN, RED, PURPLE, BROWN, PINK, GREY, YELLOW, SKY = sns.color_palette("colorblind").as_hex()
 
@@ -23,6 +24,10 @@ def axes(ax: Axes | None, width: float = COLUMN_WIDTH, height: float = 2.4) -> A
     from matplotlib import pyplot
 
     _, ax = pyplot.subplots(figsize=(width, height), dpi=150, layout="constrained")
+    return for_print(ax)
+
+
+def for_print(ax: Axes) -> Axes:
     ax.tick_params(labelsize=FONT_SIZE)
     for label in (ax.xaxis.label, ax.yaxis.label, ax.title):
         label.set_fontsize(FONT_SIZE)

@@ -12,21 +12,28 @@ from matplotlib.patches import Patch
 from ..comparing.comparison import Comparison
 from ..comparing.comparisons import MARKS
 from ..comparing.markup import percent
-from .canvas import BLUE, FONT_SIZE, GREEN, drawable, plain
+from ..comparing.wording import equivalence_level
+from .canvas import BLUE, BROWN, FONT_SIZE, GREEN, ORANGE, PURPLE, drawable, plain
 
 INK = "#333333"
 SMALL = FONT_SIZE - 1
+STYLES = ((BLUE, "o"), (ORANGE, "s"), (INK, "^"), (PURPLE, "D"), (BROWN, "v"))  # for candidates
+
+
+def inner_interval(result: Comparison) -> tuple[float, float]:
+    """Return the interval that is held against the margin. The guarded method has only one, so its bootstrap."""
+    return result.bootstrap if result._workings.options.interval == "guarded" else result.equivalence_interval
 
 
 def draw_effect(ax: Axes, result: Comparison, at: float, upright: bool, colour: str = BLUE, marker: str = "o") -> None:
-    """Draw the guarded interval thin, the item bootstrap thick, and the difference as a dot."""
+    """Draw the interval thin, the inner one thick, and the difference as a dot."""
 
     def line(values: list[float], **style: Any) -> None:
         places = [at] * len(values)
         ax.plot(*((places, values) if upright else (values, places)), color=colour, solid_capstyle="butt", **style)
 
     line([result.low, result.high], linewidth=1)
-    line(list(result.bootstrap), linewidth=3.2)
+    line(list(inner_interval(result)), linewidth=3.2)
     line([result.difference], marker=marker, markersize=4.5, markerfacecolor="white", markeredgewidth=1, zorder=4)
 
 
@@ -39,9 +46,13 @@ def draw_reference(ax: Axes, margin: float | None, upright: bool) -> None:
         band.sticky_edges.y.clear()
 
 
-def draw_key(ax: Axes, results: Sequence[Comparison], first: Sequence[Artist] = (), bands: bool = False) -> None:
-    """Explain the marks under a figure of our own. With `first`, those marks are a column beside them."""
-    labels = (f"{percent(results[0].confidence)} interval", "item bootstrap")
+def draw_key(
+    ax: Axes, results: Sequence[Comparison], first: Sequence[Artist] = (), bands: bool = False, above: bool = False
+) -> None:
+    """Explain the marks under a figure of our own, or `above` it. The marks in `first` come before them."""
+    guarded = results[0]._workings.options.interval == "guarded"
+    inner = "item bootstrap" if guarded else f"{equivalence_level(results[0])} interval"
+    labels = (f"{percent(results[0].confidence)} interval", inner)
     handles: list[Artist] = [
         Patch(color=BLUE, alpha=shade, lw=0, label=label)
         if bands
@@ -53,8 +64,8 @@ def draw_key(ax: Axes, results: Sequence[Comparison], first: Sequence[Artist] = 
         handles.append(Patch(color=GREEN, alpha=0.15, lw=0, label=f"margin{size}"))
     ax.figure.legend(
         handles=[*first, *handles],
-        loc="outside lower center",
-        ncols=2 if first else 3,
+        loc="outside upper center" if above else "outside lower center",
+        ncols=(4 if len(first) > 3 else 6) if above and ax.figure.bbox.width > 5 * ax.figure.dpi else 2 if first else 3,
         fontsize=SMALL,
         frameon=False,
         borderpad=0,
@@ -67,6 +78,10 @@ def draw_key(ax: Axes, results: Sequence[Comparison], first: Sequence[Artist] = 
 
 def score_label(result: Comparison) -> str:
     return plain(result.metric or "score", 30) + (f" ({plain(result.unit, 10)})" if result.unit else "")
+
+
+def slice_name(column: str, value: object) -> str:
+    return value if isinstance(value, str) and value[:1].isalpha() else f"{column} {value}"
 
 
 def wrapped(text: object, width: int, lines: int = 1) -> str:
@@ -83,5 +98,8 @@ def wrapped(text: object, width: int, lines: int = 1) -> str:
 def reservations(*results: Comparison) -> str:
     """Return the key to the marks on these results' verdicts, so that a figure can travel without its table."""
     short = {"†": "missing scores could overturn", "‡": "unplanned look", "§": "unfinished run"}
+    short["¶"] = "no known range: approximate interval"
     used = [mark for mark, (flag, _) in MARKS.items() if any(getattr(result, flag) for result in results)]
-    return "  ".join(f"{mark} {short[mark]}" for mark in used)
+    notes = [f"{mark} {short[mark]}" for mark in used]
+    notes += ["On this benchmark only"] if results[0].scope == "benchmark" else []
+    return "\n".join(notes)

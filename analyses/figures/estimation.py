@@ -8,7 +8,8 @@ from matplotlib.ticker import MaxNLocator
 
 from ..comparing.comparison import Comparison
 from ..comparing.comparisons import marked_verdict
-from ..comparing.markup import counted, decimal
+from ..comparing.markup import counted
+from ..comparing.wording import figure, sides
 from .canvas import BLUE, FONT_SIZE, GREY, ORANGE, axes
 from .effects import INK, SMALL, draw_effect, draw_key, draw_reference, reservations, score_label, wrapped
 
@@ -26,7 +27,7 @@ def draw_estimation(result: Comparison, ax: Axes | None) -> Axes:
     if levels.size <= MOST_LEVELS and (levels.size == 1 or np.diff(levels).min() > np.ptp(levels) / 16):
         _draw_counts(ax, pairs)
     means = [result.baseline_mean, result.candidate_mean]
-    label = "means: " + " and ".join(decimal(mean, result.high - result.low) for mean in means)
+    label = "means: " + " and ".join(figure(result, mean) for mean in means)
     [mean] = ax.plot([0, 1], means, color="black", linewidth=1.4, marker="D", markersize=3.5, zorder=5, label=label)
     ax.set_xlim(LEFT, RIGHT)
     ax.set_xticks([-0.2, 1.2], [wrapped(name, 11, 3) for name in (result.baseline, result.candidate)])
@@ -37,7 +38,7 @@ def draw_estimation(result: Comparison, ax: Axes | None) -> Axes:
     ax.set_title(f"{marked_verdict(result).capitalize()}, {counted(result.items, 'item')}", fontsize=FONT_SIZE)
     _draw_difference(ax.inset_axes((0.76, 0, 0.24, 1)), result)
     if own:
-        kinds = zip(result.flips, ("better", "worse", "the same"), (BLUE, ORANGE, GREY), strict=True)
+        kinds = zip(result.flips, (*sides(result), "the same"), (BLUE, ORANGE, GREY), strict=True)
         lines = [Line2D([], [], color=colour, label=f"{counted(n, 'item')} {word}") for n, word, colour in kinds]
         draw_key(ax, [result], [*lines, mean])
     return ax

@@ -9,6 +9,7 @@ from matplotlib.colors import to_rgb
 from matplotlib.ticker import MaxNLocator
 
 from ..comparing.comparison import Comparison
+from ..comparing.wording import sides
 from .canvas import BLUE, FONT_SIZE, GREY, ORANGE, axes
 from .effects import SMALL, score_label, wrapped
 
@@ -36,8 +37,8 @@ def draw_flips(result: Comparison, ax: Axes | None) -> Axes:
     sns.despine(ax=ax, left=True, bottom=True)
     ax.set_xlabel(f"{wrapped(result.candidate, 22)}: {score_label(result)}")
     ax.set_ylabel(wrapped(result.baseline, 30))
-    flips = result.flips
-    ax.set_title(f"Items: {flips.better:,} better, {flips.worse:,} worse, {flips.same:,} the same", size=FONT_SIZE)
+    flips = zip(result.flips, (*sides(result), "the same"), strict=True)
+    ax.set_title(f"Items: {', '.join(f'{count:,} {word}' for count, word in flips)}", size=FONT_SIZE)
     return ax
 
 

@@ -7,10 +7,11 @@ from matplotlib.ticker import MaxNLocator
 
 from ..comparing.comparison import Comparison
 from ..comparing.comparisons import marked_verdict
+from ..comparing.wording import side
 from .canvas import BLUE, FONT_SIZE, GREEN, ORANGE, axes
-from .effects import INK, SMALL, draw_effect, draw_key, draw_reference, reservations, score_label, wrapped
+from .effects import INK, SMALL, draw_effect, draw_key, draw_reference, reservations, score_label, slice_name, wrapped
 
-COLOURS = {"better": BLUE, "worse": ORANGE, None: INK}
+COLOURS = {"better": BLUE, "worse": ORANGE}
 
 
 def draw_forest(results: Sequence[Comparison], ax: Axes | None) -> Axes:
@@ -21,7 +22,7 @@ def draw_forest(results: Sequence[Comparison], ax: Axes | None) -> Axes:
     for row, result in enumerate(results):
         if result.margin is not None:  # row by row, since each metric may have its own
             ax.fill_betweenx([row - 0.5, row + 0.5], -result.margin, result.margin, color=GREEN, alpha=0.15, lw=0)
-        draw_effect(ax, result, row, upright=False, colour=COLOURS[result.direction])
+        draw_effect(ax, result, row, upright=False, colour=COLOURS.get(side(result), INK) if result.detected else INK)
         ax.annotate(
             marked_verdict(result).replace(" (", "\n("),
             (1, row),
@@ -52,12 +53,8 @@ def _labels(results: Sequence[Comparison]) -> list[str]:
     columns = [
         [result.candidate for result in results],
         [f"{result.metric} ({result.unit})" if result.unit else str(result.metric) for result in results],
-        [_slice(*result.slice) if result.slice else "" for result in results],
+        *zip(*([slice_name(*each) for each in result._slices] for result in results), strict=True),
     ]
-    telling = [column for column in columns if len(set(column)) > 1] or [columns[2] if columns[2][0] else columns[0]]
+    telling = [column for column in columns if len(set(column)) > 1] or columns[2:] or columns[:1]
     lines = 2 if len(telling) == 1 else 1
     return ["\n".join(wrapped(part, 20, lines) for part in parts) for parts in zip(*telling, strict=True)]
-
-
-def _slice(column: str, value: object) -> str:
-    return value if isinstance(value, str) and value[:1].isalpha() else f"{column} {value}"

@@ -9,17 +9,26 @@ from matplotlib.ticker import MaxNLocator
 
 from ..comparing.comparison import Comparison
 from ..errors import InputError
-from .canvas import BLUE, BROWN, FONT_SIZE, ORANGE, PURPLE, axes, plain
-from .effects import INK, SMALL, draw_effect, draw_key, draw_reference, reservations, score_label, wrapped
+from .canvas import FONT_SIZE, axes, plain
+from .effects import (
+    SMALL,
+    STYLES,
+    draw_effect,
+    draw_key,
+    draw_reference,
+    inner_interval,
+    reservations,
+    score_label,
+    wrapped,
+)
 
-STYLES = ((BLUE, "o"), (ORANGE, "s"), (INK, "^"), (PURPLE, "D"), (BROWN, "v"))
 CROWDED = 24  # with more intervals than this, draw them as bands
 
 
 def draw_trend(results: Sequence[Comparison], ax: Axes | None) -> Axes:
     first = results[0]
-    if first.slice is None or len({result.metric for result in results}) > 1:
-        raise InputError("A trend needs slices of one metric. Pass by='turn' and one of metrics= to compare_many.")
+    if first.slice is None or len(first._slices) > 1 or len({result.metric for result in results}) > 1:
+        raise InputError("A trend needs one metric, sliced by one column. Pass by='turn' and metrics= to compare_many.")
     fresh, ax = ax is None, axes(ax, height=2.6)
     values = [result.slice[1] for result in results if result.slice]
     places, step = _place(ax, list(dict.fromkeys(values)))
@@ -47,7 +56,7 @@ def draw_trend(results: Sequence[Comparison], ax: Axes | None) -> Axes:
     else:
         ax.set_title(wrapped(first.candidate, 40), fontsize=FONT_SIZE)
     doubts = reservations(*results)
-    ax.set_xlabel(plain(first.slice[0]) + (f"\nSome slices: {doubts}" if doubts else ""))
+    ax.set_xlabel(plain(first.slice[0]) + (f"\n{doubts}" if doubts else ""))
     ax.set_ylabel(f"Difference in {score_label(first)}\nfrom {wrapped(first.baseline, 24)}")
     if fresh:
         draw_key(ax, results, bands=len(results) > CROWDED)
@@ -68,7 +77,7 @@ def _draw_series(ax: Axes, points: list[tuple[float, Comparison]], colour: str, 
     places, results = [place for place, _ in points], [result for _, result in points]
     ax.plot(places, [result.difference for result in results], color=colour, linewidth=1 if crowded else 0.6)
     if crowded:
-        for ends in ([(result.low, result.high) for result in results], [result.bootstrap for result in results]):
+        for ends in ([(result.low, result.high) for result in results], list(map(inner_interval, results))):
             ax.fill_between(
                 places, [low for low, _ in ends], [high for _, high in ends], color=colour, alpha=0.18, lw=0
             )

@@ -6,7 +6,7 @@ import math
 import re
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy import optimize, special
@@ -16,6 +16,7 @@ from ..errors import InputError
 from .intervals import critical_z
 
 MOST_LOOKS = 20
+ANYTIME = "anytime"
 NODES, NODE_WEIGHTS = np.polynomial.legendre.leggauss(160)
 
 
@@ -41,18 +42,31 @@ def parse_looks(looks: Any) -> tuple[int, ...]:
     if not rising or len(counts) > MOST_LOOKS or not all(count.is_integer() for count in counts):
         raise InputError(
             f"The planned looks {str(looks)[:80]!r} cannot be used. "
-            f"Give up to {MOST_LOOKS} rising item counts, such as (20, 40, 60) or '20/40/60'."
+            f"Give up to {MOST_LOOKS} rising item counts, such as (20, 40, 60) or '20/40/60', or 'anytime'."
         )
     return tuple(map(int, counts))
 
 
 @dataclass(frozen=True)
 class Design:
-    """The looks that were planned (none for a fixed design), and how many items the run has reached."""
+    """How a run was made and looked at.
+
+    `looks` were planned (none for a fixed design), and the run has `reached` so many items. With `anytime`, every item
+    is a look, and the items that are `waiting` come later in the run's order than those analysed.
+    """
 
     looks: tuple[int, ...] = ()
     reached: int = 0
     extended: bool = False
+    anytime: bool = False
+    waiting: int = 0
+    live_history: bool = False
+    shared_seed: bool = False
+
+    @classmethod
+    def of(cls, looks: Any) -> Self:
+        """Return the design that a `looks=` argument asks for, before its first item."""
+        return cls(anytime=True) if isinstance(looks, str) and looks == ANYTIME else cls(parse_looks(looks))
 
     @property
     def look(self) -> int | None:
@@ -66,18 +80,6 @@ class Design:
     def alpha(self, overall: float) -> float:
         """Return the error rate to use at this look, so that all the looks together keep to `overall`."""
         return nominal_alphas(self.looks, overall)[self.look - 1] if self.look else overall
-
-    @property
-    def guard(self) -> float:
-        """The part of a look's error rate that the guarded t interval may use.
-
-        When a few items collapse, the looks' errors overlap less than normal theory expects. At the full rate, five
-        looks would claim a false equivalence over 5% of the time (see benchmarks/coverage.py).
-        """
-        return 0.75 if len(self.looks) > 1 else 1.0
-
-    def interval_alpha(self, overall: float, binary: bool) -> float:
-        return self.alpha(overall) * (1 if binary else self.guard)
 
     def p_value(self, nominal: float, overall: float) -> float:
         """Return the repeated p-value: the smallest overall error rate at which this look detects a change."""

@@ -10,11 +10,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from ..arguments import Bounds, error_rate, number, score_range, whole
+from ..arguments import Bounds, choice, error_rate, number, score_range, whole
 from ..comparing.comparison import Comparison
 from ..comparing.markup import Details, card_html, card_text, percent
 from ..errors import InputError
-from .sizes import MOST_ITEMS, detection_power, to_detect, to_equate
+from ..inference.finding import INTERVALS, IntervalKind, Method
+from .sizes import MOST_ITEMS, detection_power, fewest, to_equate
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -34,18 +35,19 @@ class Power:
     pilot_items: int | None
     warnings: tuple[str, ...]
     _reach: float | None
+    _interval: IntervalKind
 
     def items_to_detect(self, effect: float) -> int:
         """Return the items needed to detect a true difference of this size, of either sign."""
         size = self._size(effect)
-        return _practical(to_detect(size, self._spread_at(size), self.binary, self._alpha, self.power), effect)
+        return _practical(fewest(lambda items: self._chance(items, size) >= self.power), effect)
 
     def items_for_equivalence(self, margin: float) -> int:
-        """Return the items needed for the guarded interval to fall inside the margin, if the arms truly tie."""
+        """Return the items needed to show equivalence within the margin, if the arms truly tie."""
         if self._reach is None:
             raise InputError("Equivalence needs the metric's range. Pass it as bounds=, to the pilot if there is one.")
         margin = number("margin", margin, above=0)
-        return _practical(to_equate(margin, 0, self.spread, self._reach, self.binary, self._alpha, self.power), margin)
+        return _practical(to_equate(margin, self.spread, self._method, self.power), margin)
 
     def detectable_effect(self, items: int | None = None) -> float | None:
         """Return the smallest difference that this many items (by default the pilot's) can detect, if any."""
@@ -91,8 +93,9 @@ class Power:
         return f"{items:,} items {shown} with {percent(self.power)} power.", details
 
     @property
-    def _alpha(self) -> float:
-        return error_rate(self.confidence)
+    def _method(self) -> Method:
+        bounded, alpha = self._reach is not None, error_rate(self.confidence)
+        return Method(self._reach or 1, bounded, self.binary, alpha, interval=self._interval)
 
     def _size(self, effect: float) -> float:
         size = abs(number("effect", effect))
@@ -107,7 +110,7 @@ class Power:
         return math.sqrt(max(self.spread**2, size * self._reach) - size**2)
 
     def _chance(self, items: int, size: float) -> float:
-        return detection_power(items, size, self._spread_at(size), self.binary, self._alpha)
+        return detection_power(items, size, self._spread_at(size), self._method)
 
 
 def power_analysis(
@@ -118,6 +121,7 @@ def power_analysis(
     bounds: Bounds | None = None,
     power: float = 0.8,
     confidence: float = 0.95,
+    interval: IntervalKind | None = None,
 ) -> Power:
     """Plan a study from a pilot comparison, or from a guess at the noise. Give one of the three.
 
@@ -126,18 +130,24 @@ def power_analysis(
         discordance: For one binary result per item, the share of items on which the arms disagree.
         spread: Otherwise, the standard deviation of the item differences.
         bounds: The metric's range, which equivalence needs. By default the pilot's.
+        interval: The one that the study will use, as in `compare`. By default the pilot's, or "gaffke".
     """
     if sum(source is not None for source in (pilot, discordance, spread)) != 1:
         raise InputError("Pass one of a pilot comparison, discordance= and spread=.")
     error_rate(confidence)
+    if interval is not None:
+        choice("interval", interval, INTERVALS)
     reach = None if bounds is None else float(np.ptp(score_range(bounds)))
     binary, warnings = discordance is not None, []
     if pilot is not None:
         if not isinstance(pilot, Comparison):
             raise InputError(f"The pilot is a {type(pilot).__name__}. Pass the result of analyses.compare.")
+        if pilot._workings.benchmark:
+            raise InputError("A plan counts new items, so its pilot needs scope='items'. Compare again without scope=.")
         method = pilot._workings.method
+        interval = interval or method.interval
         binary, reach = method.binary, reach or (method.reach if method.bounded else None)
-        spread = math.sqrt((pilot.pairs["difference"] ** 2).mean()) if binary else pilot._spread
+        spread = math.sqrt((pilot.pairs["difference"] ** 2).mean()) if binary else float(pilot._pulls.std(ddof=1))
         if spread <= 1e-12 * method.reach:
             spread = method.reach / math.sqrt(pilot.items + 1)
             warnings.append("The pilot shows no spread, so it is assumed that one more item would differ in full.")
@@ -154,6 +164,7 @@ def power_analysis(
         pilot_items=pilot.items if pilot else None,
         warnings=tuple(warnings),
         _reach=reach,
+        _interval=interval or "gaffke",
     )
 
 

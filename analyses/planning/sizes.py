@@ -3,12 +3,16 @@
 import math
 from collections.abc import Callable, Sequence
 
+import numpy as np
 from scipy import special
 
-from ..arguments import Bounds, error_rate, number, score_range
+from ..arguments import Bounds, choice, error_rate, number, score_range
 from ..errors import InputError
+from ..inference.bounded import BoundedMean, betting
+from ..inference.finding import INTERVALS, IntervalKind, Method
 from ..inference.intervals import critical_t, critical_z
-from ..inference.looks import Design, parse_looks
+from ..inference.looks import Design
+from ..scores.table import Floats
 
 MOST_ITEMS = 10**9
 
@@ -20,23 +24,25 @@ def least_items(
     *,
     confidence: float = 0.95,
     looks: Sequence[int] | str = (),
+    interval: IntervalKind = "gaffke",
 ) -> int:
     """Return the fewest items with which `margin` can be reached, which takes arms that score identically.
 
-    `binary` means one pass-or-fail result per item. With `looks`, the count is for the last look's level.
+    With planned `looks`, the count is for the last look's level. `binary`, one pass or fail per item, matters only
+    to `interval="guarded"`.
     """
     lowest, highest = score_range(bounds)
-    planned = parse_looks(looks)
-    alpha = Design(planned, max(planned, default=0)).interval_alpha(error_rate(confidence), binary)
-    count = to_equate(number("margin", margin, above=0), 0, 0, highest - lowest, binary, alpha, power=0.5)
+    choice("interval", interval, INTERVALS)
+    method = Method(highest - lowest, True, binary, error_rate(confidence), Design.of(looks), interval=interval)
+    count = least_to_equate(number("margin", margin, above=0), method.at_last_look())
     if count is None:
         raise InputError(f"margin={margin!r} would take more than {MOST_ITEMS:,} items. Pass a wider margin.")
     return count
 
 
-def fewest(enough: Callable[[int], bool]) -> int | None:
-    """Return the smallest count from 2 that is enough, or None if MOST_ITEMS is not."""
-    short, ample = 1, MOST_ITEMS
+def fewest(enough: Callable[[int], bool], short: int = 1) -> int | None:
+    """Return the smallest count above `short` that is enough, or None if MOST_ITEMS is not."""
+    ample = MOST_ITEMS
     if not enough(ample):
         return None
     while ample - short > 1:
@@ -45,37 +51,73 @@ def fewest(enough: Callable[[int], bool]) -> int | None:
     return ample
 
 
-def detection_power(items: float, effect: float, spread: float, binary: bool, alpha: float) -> float:
-    """Return Connor's (1987) normal approximation. Under no change, both tests take the mean square as variance."""
-    if not binary and items < math.log2(2 / alpha):  # the sign-flip test's p-value is at least 2 / 2**items
+def detection_power(items: float, effect: float, spread: float, method: Method) -> float:
+    """Return Connor's (1987) normal approximation. Under no change, the tests take the mean square as variance."""
+    if method.flips_signs and items < math.log2(2 / method.alpha):  # the p-value is at least 2 / 2**items
         return 0.0
-    lead = abs(effect) * math.sqrt(items) - critical_z(alpha) * math.hypot(effect, spread)
+    lead = abs(effect) * math.sqrt(items) - critical_z(method.alpha) * math.hypot(effect, spread)
     return float(special.ndtr(lead / spread)) if spread else float(lead > 0)
 
 
-def to_detect(effect: float, spread: float, binary: bool, alpha: float, power: float) -> int | None:
-    return fewest(lambda items: detection_power(items, effect, spread, binary, alpha) >= power)
+def least_to_equate(margin: float, method: Method) -> int | None:
+    """Return the items that identical arms need."""
+    return to_equate(margin, 0, method, power=0.5)
 
 
-def to_equate(
-    margin: float, effect: float, spread: float, reach: float, binary: bool, alpha: float, power: float
-) -> int | None:
-    """Return the items at which the guarded interval falls inside the margin with the chance `power`."""
+def to_equate(margin: float, spread: float, method: Method, power: float) -> int | None:
+    """Return the items at which arms that truly tie are shown to be equivalent with the chance `power`."""
 
     def enough(items: int) -> bool:
-        room = margin - _half_width(items, spread, reach, binary, alpha)
-        if room <= 0 or not spread:
-            return room > abs(effect)
-        error = spread / math.sqrt(items)
-        return bool(special.ndtr((room - effect) / error) - special.ndtr((-room - effect) / error) >= power)
+        room = margin - _half_width(items, spread, method, method.equivalence_alpha)
+        return room > 0 and (not spread or 2 * special.ndtr(room * math.sqrt(items) / spread) - 1 >= power)
 
     return fewest(enough)
 
 
-def _half_width(items: int, spread: float, reach: float, binary: bool, alpha: float) -> float:
-    if binary:
-        z = critical_z(alpha)
+def to_settle(pulls: Floats, difference: float, margin: float | None, method: Method, family: int) -> int | None:
+    """Return the total items that give an 80% chance of a verdict, wherever the pilot allows the truth to lie.
+
+    `pulls` are the pilot's item differences less their mean, `difference`. The truth may be anywhere within sampling
+    error of that, so with no margin there is seldom such a count: a true difference of 0 is never detected.
+    """
+    seen, variance = len(pulls), float(np.var(pulls, ddof=1))
+    spread = math.sqrt(variance + float(np.std(pulls**2)) / math.sqrt(seen))  # one standard error up
+    error = critical_t(method.alpha, seen - 1) * spread / math.sqrt(seen)
+    alpha = method.alpha / family
+
+    def enough(items: int) -> bool:
+        if not method.flips_signs and method.kind != "tango":
+            detected = _half_width(items, spread, method, alpha)
+        elif items < math.log2(2 / alpha):
+            detected = math.inf
+        else:
+            detected = critical_z(method.design.alpha(alpha)) * math.hypot(difference, spread) / math.sqrt(items)
+        room = 0 if margin is None else margin - _half_width(items, spread, method, method.equivalence_alpha)
+        if not spread:
+            return not room <= abs(difference) <= detected
+        room = min(max(room, 0), detected)
+        # The final mean is left undecided between `room` and `detected`, on either side. The pilot is part of it.
+        share = 1 - seen / items
+        hardest = [0, (room + detected) / 2, -(room + detected) / 2]
+        means = np.clip(hardest, difference - share * error, difference + share * error)
+        edges = np.array([[detected], [room], [-room], [-detected]])
+        undecided = [1, -1, 1, -1] @ special.ndtr((edges - means) / (spread * math.sqrt(share / items)))
+        return bool(undecided.max() <= 0.2)
+
+    return fewest(enough, seen)
+
+
+def _half_width(items: int, spread: float, method: Method, overall: float) -> float:
+    """Return about how far an interval reaches from the mean. With no spread, it is exact."""
+    reach, alpha = method.reach, method.level(overall)
+    if method.kind == "anytime":
+        values = np.array([-1, 1]) * min(spread, reach)
+        return BoundedMean(betting, values, np.ones(2), np.full(2, items / 2), (-reach, reach)).upper(alpha / 2)
+    z, shift = critical_z(alpha), reach / (items + 1)
+    if method.kind == "gaffke":
+        identical = -reach * math.expm1(math.log(alpha / 2) / items)
+        return shift + math.hypot(z * spread / math.sqrt(items), identical - shift)
+    if method.kind == "tango":
         return max(z * spread / math.sqrt(items), reach * z**2 / (items + z**2))
-    shift = reach / (items + 1)
     error = math.sqrt((items - 1) * spread**2 / (items * (items + 1)) + shift**2)
     return min(reach, shift + critical_t(alpha, items) * error)

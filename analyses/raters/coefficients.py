@@ -100,6 +100,35 @@ class Pair:
         spread = np.sqrt((weights * a**2).sum(axis=1) * (weights * b**2).sum(axis=1))
         return _ratio((weights * a * b).sum(axis=1), spread)
 
+    def kendall(self, weights: Floats) -> Floats:
+        """Tau-b: concordant less discordant pairs of units, over the pairs that each rater does not tie."""
+        weights, *shares = self._shares(weights)
+        tied_first, tied_second = ((each**2).sum(axis=1) for each in shares)
+        cells, steps = self._discordance
+        weights = cells @ weights.T
+        discordant = np.zeros(weights.shape[1])
+        for high, low, start, end in steps:
+            before = np.zeros((len(high) + 1, weights.shape[1]))
+            np.cumsum(weights[high], axis=0, out=before[1:])
+            discordant += np.einsum("cw,cw->w", weights[low], before[end] - before[start])
+        untied = 1 - tied_first - tied_second + (weights**2).sum(axis=0)
+        return _ratio(untied - 4 * discordant, np.sqrt(np.maximum((1 - tied_first) * (1 - tied_second), 0).round(15)))
+
+    @cached_property
+    def _discordance(self) -> tuple[sparse.csr_array, list[tuple[NDArray[np.intp], ...]]]:
+        """Plan a count of discordant pairs in n log n: each is counted at the top bit where its second labels differ.
+
+        Return the units of each distinct pair of labels, in order. For each bit, also return the pairs that have it,
+        those that lack it, and for each of those the run of the former that share its higher bits and come before it.
+        """
+        keys, cell = np.unique(self.first * len(self.scale) + self.second, return_inverse=True)
+        ranks, steps = np.unique(keys % len(self.scale), return_inverse=True)[1], []
+        for bit in range(int(ranks.max()).bit_length()):
+            order = np.argsort(ranks >> bit + 1, kind="stable")
+            group, has = ranks[order] >> bit + 1, (ranks[order] >> bit & 1).astype(bool)
+            steps.append((order[has], order[~has], np.searchsorted(group[has], group[~has]), np.cumsum(has)[~has]))
+        return _tally(cell, np.arange(len(cell)), (len(keys), len(cell))), steps
+
     def _shares(self, weights: Floats) -> tuple[Floats, Floats, Floats]:
         """Return the weights scaled to sum to 1, and each rater's share of each label."""
         weights = weights / weights.sum(axis=1, keepdims=True)

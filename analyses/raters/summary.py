@@ -66,8 +66,13 @@ class Agreement:
 
     @property
     def spearman(self) -> float:
-        """Rank correlation, for two raters and ordered labels."""
+        """Spearman's rho, for two raters and ordered labels."""
         return self._row("spearman")["value"]
+
+    @property
+    def kendall(self) -> float:
+        """Kendall's tau-b, for two raters and ordered labels."""
+        return self._row("kendall")["value"]
 
     def interval(self, statistic: str = "alpha") -> tuple[float, float]:
         row = self._row(statistic)
@@ -196,4 +201,5 @@ def _measure(ratings: Ratings, confidence: float, seed: int) -> Agreement:
 
 
 def _pair_statistics(level: str) -> tuple[str, ...]:
-    return ("cohen_kappa",) if level == "nominal" else ("cohen_kappa", "linear_kappa", "quadratic_kappa", "spearman")
+    ordered = () if level == "nominal" else ("linear_kappa", "quadratic_kappa", "spearman", "kendall")
+    return "cohen_kappa", *ordered

@@ -1,27 +1,43 @@
 """What a score table says about its metric and about the design of its run."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from ..arguments import Bounds, listing, score_range
 from ..errors import InputError
-from ..inference.looks import Design, parse_looks
-from .table import UNFINISHED, distinct, factorize, names, of_conditions, of_metric, only_metric, outcomes, where
+from ..inference.looks import ANYTIME, Design
+from .table import (
+    UNFINISHED,
+    distinct,
+    factorize,
+    names,
+    of_conditions,
+    of_metric,
+    only_metric,
+    outcomes,
+    subset,
+    where,
+)
 
 TRUTH = {"true": True, "1": True, "1.0": True, "false": False, "0": False, "0.0": False}
 
 
 @dataclass(frozen=True)
 class Scale:
-    """How to read a metric. `bounds` is None when its range is unknown."""
+    """How to read a metric. `bounds` is None when its range is unknown.
+
+    Higher is taken to be better unless the table says otherwise, but results use that word only if `directed`: the
+    direction was stated, or the metric is a plain score from 0 to 1.
+    """
 
     metric: str | None
     unit: str | None
     bounds: Bounds | None
     higher_is_better: bool
+    directed: bool
 
 
 def select(
@@ -45,7 +61,18 @@ def select(
         # Any condition's score outside [0, 1] shows that the metric has another range.
         score, _ = outcomes(rows if arms is frame else of_metric(frame, metric))
         bounds = None if ((score < 0) | (score > 1)).any() else (0.0, 1.0)
-    return rows, Scale(metric, unit, bounds, _direction(rows, higher_is_better)), _design(arms, rows, looks)
+    stated = _direction(rows, higher_is_better)
+    scale = Scale(metric, unit, bounds, stated is not False, stated is not None or (bounds == (0, 1) and not unit))
+    rows, design = _design(arms, rows, looks)
+    return rows, scale, design
+
+
+def repeats(frame: pd.DataFrame) -> dict[str, str]:
+    """Return each A/A arm's name, with the name of the arm that it repeats."""
+    if not distinct(frame, "repeat_of"):
+        return {}
+    pairs = frame[["condition", "repeat_of"]].dropna().drop_duplicates().astype(str)
+    return {again: first for again, first in pairs.to_numpy().tolist() if first.strip()}
 
 
 def _read_bounds(text: str) -> Bounds:
@@ -75,23 +102,52 @@ def _enforce(rows: pd.DataFrame, bounds: Bounds) -> Bounds:
     return bounds
 
 
-def _direction(rows: pd.DataFrame, given: bool | None) -> bool:
-    words = names(rows, "higher_is_better") if given is None else [str(given)]
+def _truths(column: str, words: Sequence[str]) -> set[bool]:
     if unknown := [word for word in words if word.strip().lower() not in TRUTH]:
-        raise InputError(f"higher_is_better is {listing(unknown)}. Make it True or False.")
-    return _single([str(TRUTH[word.strip().lower()]) for word in words], "higher_is_better") != "False"
+        raise InputError(f"{column} is {listing(unknown)}. Make it True or False.")
+    return {TRUTH[word.strip().lower()] for word in words}
 
 
-def _design(arms: pd.DataFrame, rows: pd.DataFrame, looks: Sequence[int] | str | None) -> Design:
-    """Stopping early affects every metric of a run, so the other metrics' rows count too."""
+def _direction(rows: pd.DataFrame, given: bool | None) -> bool | None:
+    stated = _truths("higher_is_better", names(rows, "higher_is_better") if given is None else [str(given)])
+    _single(list(map(str, stated)), "higher_is_better")
+    return stated.pop() if stated else None
+
+
+def _design(arms: pd.DataFrame, rows: pd.DataFrame, looks: Sequence[int] | str | None) -> tuple[pd.DataFrame, Design]:
+    """Return the rows that a look may use, and the design. Stopping early affects all metrics, so `arms` count too."""
     if looks is None:
-        plans = {parse_looks(plan) for plan in distinct(rows, "planned_looks") or distinct(arms, "planned_looks")}
-        looks = _single(["/".join(map(str, plan)) for plan in plans], "planned_looks") or ()
-    planned = parse_looks(looks)
+        plans = {Design.of(plan) for plan in distinct(rows, "planned_looks") or distinct(arms, "planned_looks")}
+        looks = _single(["/".join(map(str, plan.looks)) or ANYTIME for plan in plans], "planned_looks") or ()
+    flags = {name: True in _truths(name, names(arms, name)) for name in ("live_history", "shared_seed")}
+    design = replace(Design.of(looks), **flags)
+    if design.anytime:
+        ready = _leading(rows, finished=True)
+        return ready, replace(design, waiting=rows["item"].nunique() - ready["item"].nunique())
+    if design.looks and "run_order" in arms:
+        arms = _leading(arms, finished=False)
+        rows = subset(rows, rows["item"].isin(arms["item"].unique()).to_numpy())
     counts = pd.to_numeric(pd.Series(names(arms, "unplanned_looks"), dtype=object), errors="coerce")
     if counts.isna().any():
         raise InputError(f"The column 'unplanned_looks' holds {listing(names(arms, 'unplanned_looks'))}. Use counts.")
-    return Design(planned, _items_reached(arms) if planned else 0, extended=bool((counts > 0).any()))
+    return rows, replace(design, reached=_items_reached(arms) if design.looks else 0, extended=bool((counts > 0).any()))
+
+
+def _leading(rows: pd.DataFrame, finished: bool) -> pd.DataFrame:
+    """Return the first items in the run's order, up to the last that every arm has.
+
+    With `finished`, also stop before the first unfinished one. Short items finish first, so those that happen to be
+    done are no random sample. The order is that of the column `run_order`, or else of the rows.
+    """
+    place, _ = factorize(rows["item"])
+    if distinct(rows, "run_order"):
+        order = pd.to_numeric(rows["run_order"], errors="coerce").groupby(place).min()
+        place = order.rank(method="first", na_option="bottom").to_numpy(dtype=np.intp)[place] - 1
+    arm, arms = factorize(rows["condition"])
+    end = 1 + min((place[arm == each].max() for each in range(len(arms))), default=0)
+    if finished:
+        end = place[np.asarray(outcomes(rows)[1].isin(UNFINISHED))].min(initial=end)
+    return subset(rows, place < end) if end >= 2 else rows
 
 
 def _items_reached(arms: pd.DataFrame) -> int:

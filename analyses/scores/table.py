@@ -1,5 +1,6 @@
 """Check a score table and pick out the rows that an analysis needs."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -15,12 +16,21 @@ Mask = NDArray[np.bool_]
 
 WITHIN_ITEM = ("case", "turn", "sample", "rollout")
 ANNOTATIONS = ("unit", "bounds", "higher_is_better", "caveat", "planned_looks", "unplanned_looks")
-COLUMNS = ("condition", "item", *WITHIN_ITEM, "metric", "score", "status", *ANNOTATIONS)
+DESIGN = ("repeat_of", "shared_seed", "live_history", "run_order")
+COLUMNS = ("condition", "item", *WITHIN_ITEM, "metric", "score", "status", *ANNOTATIONS, *DESIGN)
 UNFINISHED = ("pending", "cancelled", "unscored")
 PASSED = ("pass", "passed")
 FAILED = ("fail", "failed", "failure")  # in other tools, a wrong answer as often as a failed request
 OK = ("ok", "success", "succeeded", "completed", "done", *PASSED)
 LARGEST_SCORE = 1e100  # sums of squares and cubes must stay finite
+
+
+def tidy(values: Floats, size: float) -> Floats:
+    """Drop the last digits of what was worked out from numbers of this size.
+
+    The same scores summed in another order must not count as a change.
+    """
+    return np.round(values, 13 - math.ceil(math.log10(max(size, 1e-100)))) + 0.0
 
 
 def factorize(column: pd.Series) -> tuple[Codes, pd.Index]:

@@ -1,6 +1,6 @@
 """Line the arms up turn by turn, and keep count of what is missing."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, Self
 
@@ -35,7 +35,10 @@ class Arm:
 
 @dataclass(frozen=True)
 class Turns:
-    """The scorable turns of some arms. `item` numbers each turn's item in `labels`."""
+    """The scorable turns of some arms. `item` numbers each turn's item in `labels`.
+
+    `replies()` gives the rows behind them as `turn, sample, arm, score`, numbered as here.
+    """
 
     arms: tuple[Arm, ...]
     item: Codes
@@ -45,6 +48,7 @@ class Turns:
     failures: dict[str, dict[str, int]]
     unscorable: int
     warnings: tuple[str, ...]
+    replies: Callable[[], pd.DataFrame]
 
     def by_item(self, *values: Floats) -> tuple[list[Floats], Floats, pd.Index]:
         """Average each array over an item's turns, using only turns that all have. Also return counts and labels."""
@@ -110,6 +114,11 @@ def line_up(rows: pd.DataFrame, conditions: Sequence[str], scale: Scale, policy:
     mean = floor = ceiling = means(counted, np.nan)
     if scale.bounds and any(failures.values()):
         floor, ceiling = (means(np.where(lost, bound, score), bound) for bound in scale.bounds)
+
+    def replies() -> pd.DataFrame:
+        place, draw = np.cumsum(scorable)[turn] - 1, refine(np.zeros_like(turn), rows, ["sample"])
+        return pd.DataFrame({"turn": place, "sample": draw, "arm": arm, "score": score})[scorable[turn] & ~void]
+
     single = np.bincount(turn_item[scorable]).max(initial=0) == 1 and count(~void)[scorable].max() == 1
     turns = Turns(
         arms=tuple(Arm(mean[:, i], floor[:, i], ceiling[:, i]) for i in range(shape[1])),
@@ -125,6 +134,7 @@ def line_up(rows: pd.DataFrame, conditions: Sequence[str], scale: Scale, policy:
             *_unpaired(absent, labels[turn_item], conditions),
             *_one_sided(int((~scorable & scored.any(axis=1)).sum())),
         ),
+        replies=replies,
     )
     _require_two_items(turns, conditions)
     return turns

@@ -11,11 +11,11 @@ from ...analyses.arguments import Bounds, error_rate, listing
 from ...analyses.comparing.markup import Details, card_html, card_text, counted, decimal, one_line, percent
 from ...analyses.comparing.options import checked_margin
 from ...analyses.comparing.paired import observed_reach
-from ...analyses.comparing.wording import NO_VERDICT, NOT_DONE
+from ...analyses.comparing.wording import NO_RANGE, NO_VERDICT, NOT_DONE
 from ...analyses.errors import InputError
 from ...analyses.inference.detection import inverted_test
-from ...analyses.inference.finding import Finding, Verdict
-from ...analyses.inference.intervals import Interval, critical_t, guarded_interval
+from ...analyses.inference.finding import Finding, Method, Verdict
+from ...analyses.inference.intervals import Interval, critical_t
 from ...analyses.scores.annotations import select
 from ...analyses.scores.table import UNFINISHED, Floats, checked, names, outcomes
 from .labels import KEYS, checked_table, shared_keys, skip_warnings
@@ -47,6 +47,7 @@ class Corrected:
     labelled: int
     unfinished: bool
     warnings: tuple[str, ...]
+    _bounded: bool
 
     @property
     def summary(self) -> str:
@@ -57,7 +58,7 @@ class Corrected:
         return one_line(
             f"{opening} for the judge's bias, {subject} is {self._number(self.value)} ({percent(self.confidence)} "
             f"interval {self._number(self.low)} to {self._number(self.high)}, {counted(self.items, 'item')}, "
-            f"{self.labelled:,} labelled)."
+            f"{self.labelled:,} labelled){'' if self._bounded else f'; {NO_RANGE}'}."
         )
 
     def __repr__(self) -> str:
@@ -67,7 +68,7 @@ class Corrected:
         return card_html(self.summary, self._details(), self.warnings)
 
     def _number(self, value: float) -> str:
-        return decimal(value, self.high - self.low, signed=self.verdict is not None)
+        return decimal(value, self.high - self.low, self.verdict is not None, (self.value, self.low, self.high))
 
     def _details(self) -> Details:
         return [
@@ -137,17 +138,23 @@ def _corrected(
     paired = len(arms) == 2
     span = (lowest - highest, highest - lowest) if paired else (lowest, highest)
     sample = _Sample(everything.to_numpy(), everything[truth.index].to_numpy(), judged.to_numpy(), truth.to_numpy())
-    weight, alpha = sample.best_weight(), design.interval_alpha(error_rate(confidence), False)
-    value, interval = sample.fit(weight, span, paired)
-    limits = span if scale.bounds else (-math.inf, math.inf)
-    (low, high), alone = (np.clip(each(alpha), *limits).tolist() for each in (interval, sample.fit(0, span, paired)[1]))
-    p_value = min(1.0, inverted_test(interval, 0) * error_rate(confidence) / alpha) if paired else None
-    finding = Finding(float(np.clip(value, *limits)), low, high, 1.0 if p_value is None else p_value)
+    method = Method(highest - lowest, scale.bounds is not None, alpha=error_rate(confidence), design=design)
+    weight, limits = sample.best_weight(), span if scale.bounds else (-math.inf, math.inf)
+    value, interval = sample.fit(weight, span, method)
+
+    def ends(of: Callable[[float], Interval], alpha: float) -> Interval:
+        low, high = np.clip(of(method.level(alpha)), *limits).tolist()
+        return low, high
+
+    (low, high), alone = ends(interval, method.alpha), ends(sample.fit(0, span, method)[1], method.alpha)
+    p_value = method.repeated(inverted_test(interval, 0)) if paired else 1.0
+    inner = ends(interval, method.equivalence_alpha)
+    finding = Finding(float(np.clip(value, *limits)), low, high, inner, p_value, p_value)
     unfinished = bool(outcomes(rows)[1].isin(UNFINISHED).any())
     earned = finding.verdict(error_rate(confidence), margin if scale.bounds else None)
     verdict = "inconclusive" if unfinished else earned
     if not scale.bounds:
-        notes.append("The metric's range is unknown, so the interval allows only for scores like these. Pass bounds=.")
+        notes.append("The metric's range is unknown. Pass it as bounds=.")
     return Corrected(
         conditions=arms,
         value=finding.difference,
@@ -155,14 +162,15 @@ def _corrected(
         high=high,
         confidence=confidence,
         verdict=verdict if paired else None,
-        p_value=p_value,
+        p_value=p_value if paired else None,
         judge_only=float(_by_item(table[table["judged"]], "score", arms).mean()),
-        labels_only=(alone[0], alone[1]),
+        labels_only=alone,
         weight=weight,
         items=len(everything),
         labelled=len(truth),
         unfinished=unfinished,
         warnings=(*names(rows, "caveat"), *design.warnings(), *notes),
+        _bounded=method.bounded,
     )
 
 
@@ -182,18 +190,24 @@ class _Sample:
             return 0.0
         return float(np.clip(shared / spread, 0, 1)) if self.truth.size >= LEAST_TO_TUNE else 1.0
 
-    def fit(self, weight: float, span: Interval, paired: bool) -> tuple[float, Callable[[float], Interval]]:
-        """Return the estimate, and its interval by error rate. One more reply, judged all wrong, guards it."""
+    def fit(self, weight: float, span: Interval, method: Method) -> tuple[float, Callable[[float], Interval]]:
+        """Return the estimate, and its interval by error rate.
+
+        The judge may give one end of `span` where the truth is the other, so its errors have the wider range.
+        """
         errors = self.truth - weight * self.judged
-        extremes = span if paired else (span[0] - weight * span[1], span[1] - weight * span[0])
+        mean = method.mean(errors, np.ones_like(errors), (span[0] - weight * span[1], span[1] - weight * span[0]))
         value, items = float(weight * self.everything.mean() + errors.mean()), self.everything.size
         # The labelled items are among all the items, so the two means covary.
         variance = weight**2 * self.everything.var(ddof=1) + 2 * weight * np.cov(self.chosen, errors)[0, 1]
 
         def interval(alpha: float) -> Interval:
-            ends = guarded_interval(errors, np.ones_like(errors), extremes, alpha)
             more = critical_t(alpha, items - 1) * math.sqrt(max(variance, 0) / items)
-            below, above = (math.hypot(end - errors.mean(), more) for end in ends)
+            if method.design.anytime:  # the judge's own mean must then hold at every item too
+                more = max(
+                    more, weight * np.ptp(method.mean(self.everything, np.ones(items), span).interval(alpha)) / 2
+                )
+            below, above = (math.hypot(end - errors.mean(), more) for end in mean.interval(alpha))
             return value - below, value + above
 
         return value, interval

@@ -8,7 +8,7 @@ import pandas as pd
 from ... import analyses
 from ...analyses.arguments import choice, listing, number
 from ...analyses.comparing.markup import Details, card_html, card_text, counted, one_line, p_text, percent
-from ...analyses.comparing.wording import NO_VERDICT
+from ...analyses.comparing.wording import NO_VERDICT, equivalence_level
 from ...analyses.errors import InputError
 from ...analyses.scores.table import names
 from .labels import KEYS, checked_table, tidy_label
@@ -21,7 +21,7 @@ _CARRIED = ("caveat", "planned_looks", "unplanned_looks")
 
 
 class Share(NamedTuple):
-    """A mean over items, with its interval."""
+    """A statistic over items, with its interval."""
 
     value: float
     low: float
@@ -76,6 +76,9 @@ class Preference:
     def summary(self) -> str:
         result = self.comparison
         within = f" The margin is {percent(result.margin / 2)} either side of 50%." if result.margin else ""
+        if self.verdict in ("equivalent", "negligible") and max(-result.low, result.high) >= (result.margin or 0):
+            low, high = ((1 + end) / 2 for end in result.equivalence_interval)
+            within += f" It holds the {equivalence_level(result)} interval, {low:.1%} to {high:.1%}."
         opening = f"{NO_VERDICT}. So far" if result.unfinished else self.verdict.capitalize()
         return one_line(
             f'{opening}: "{result.candidate}" wins {self.win_rate:.1%} against "{result.baseline}" '
@@ -95,7 +98,7 @@ class Preference:
         result, bias = self.comparison, self.position_bias
         if result.verdict not in ("equivalent", "negligible") or bias.low <= 0 <= bias.high:
             return False
-        return max(-result.low, result.high) >= (result.margin or 0) * (1 - abs(bias.value))
+        return max(map(abs, result.equivalence_interval)) >= (result.margin or 0) * (1 - abs(bias.value))
 
     def _details(self) -> Details:
         return [

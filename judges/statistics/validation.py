@@ -1,6 +1,7 @@
 """A judge's verdicts against people's labels, or against known answers."""
 
 from dataclasses import dataclass
+from numbers import Real
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
@@ -11,6 +12,7 @@ from ...analyses.arguments import choice, listing
 from ...analyses.comparing.markup import Details, card_html, card_text, counted, percent
 from ...analyses.errors import InputError
 from .labels import as_ratings, checked_table, consensus, shared_keys, skip_warnings
+from .pairwise import Share
 from .voting import TIE
 
 if TYPE_CHECKING:
@@ -26,6 +28,7 @@ class Validation:
 
     `commonest` is the accuracy of always giving the commonest label. `agreement` has kappa, alpha and the confusion
     matrix, where the judge gave a verdict. `rows` holds each verdict's `label`, the `truth`, and whether it is `right`.
+    `kendall` (tau-b) and `spearman` (rho) are None unless the labels are numbers, with more than two values.
     """
 
     accuracy: float
@@ -37,6 +40,8 @@ class Validation:
     failed: int
     failure_policy: str
     agreement: "analyses.Agreement"
+    kendall: Share | None
+    spearman: Share | None
     rows: pd.DataFrame
     warnings: tuple[str, ...]
 
@@ -73,9 +78,11 @@ class Validation:
 
     def _details(self) -> Details:
         low, high = self.agreement.interval("cohen_kappa")
-        kappa = f"{self.agreement.cohen_kappa:.3f} ({low:.3f} to {high:.3f})"
+        found = {"Cohen's kappa": Share(self.agreement.cohen_kappa, low, high)}
+        found |= {"Kendall's tau": self.kendall, "Spearman's rho": self.spearman}
+        rows = [(name, "{:.3f} ({:.3f} to {:.3f})".format(*each)) for name, each in found.items() if each]
         failed = f"{self.failed:,}, {_FAILURES[self.failure_policy]}" if self.failed else "none"
-        return [("Cohen's kappa", "undefined" if "nan" in kappa else kappa), ("Failed verdicts", failed)]
+        return [*((name, "undefined" if "nan" in text else text) for name, text in rows), ("Failed verdicts", failed)]
 
 
 def validate(
@@ -123,6 +130,7 @@ def validate(
     accuracy, low, high = _share(rows, confidence)
     ratings = as_ratings([rows.assign(rater="judge"), rows.assign(rater="labels", label=rows["truth"])])
     weights = 1 / rows.groupby("item")["item"].transform("size")
+    kendall, spearman = _rank_correlations(ratings, confidence)
     return Validation(
         accuracy=accuracy,
         low=low,
@@ -133,9 +141,21 @@ def validate(
         failed=int(failed.sum()),
         failure_policy=failures,
         agreement=analyses.agreement(ratings, confidence=confidence),
+        kendall=kendall,
+        spearman=spearman,
         rows=rows,
         warnings=tuple(warnings),
     )
+
+
+def _rank_correlations(ratings: pd.DataFrame, confidence: float) -> list[Share | None]:
+    """A tied vote has no place on a scale, so it is left out like a failed one."""
+    ratings = ratings[ratings["label"].notna() & (ratings["label"] != TIE)]
+    labels, rated = set(ratings["label"]), ratings.groupby("rater")["item"].nunique()
+    if len(labels) < 3 or not all(isinstance(label, Real) for label in labels) or len(rated) < 2 or rated.min() < 2:
+        return [None, None]
+    ranks = analyses.agreement(ratings, "ordinal", confidence=confidence)
+    return [Share(getattr(ranks, name), *ranks.interval(name)) for name in ("kendall", "spearman")]
 
 
 def _share(rows: pd.DataFrame, confidence: float) -> tuple[float, float, float]:

@@ -82,6 +82,7 @@ def test_weighted_kappa_and_rank_correlation_by_their_definitions(level, places)
     for kappa, power in ((result.linear_kappa, 1), (result.quadratic_kappa, 2)):
         assert kappa == pytest.approx(1 - (table * distance**power).sum() / (chance * distance**power).sum())
     assert result.spearman == pytest.approx(stats.spearmanr(*rows["label"].to_numpy().reshape(2, -1)).statistic)
+    assert result.kendall == pytest.approx(stats.kendalltau(*rows["label"].to_numpy().reshape(2, -1)).statistic)
 
 
 def test_pandalm_annotators(data):
@@ -119,6 +120,7 @@ def test_one_label_leaves_chance_corrected_coefficients_undefined():
     assert "cannot be measured" in result.summary
     assert agreement(rows, labels=["no", "yes"]).ac1 == 1
     assert math.isnan(agreement(ratings([1, 1, 1], [1, 2, 3]), "ordinal").spearman)
+    assert math.isnan(agreement(ratings([1, 1, 1], [1, 2, 3]), "ordinal").kendall)
 
 
 def test_turns_of_an_item_are_not_independent_evidence():

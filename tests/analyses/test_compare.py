@@ -15,7 +15,7 @@ from diptych.analyses.inference.detection import sign_flip_test
 def test_tango_interval_and_test(table):
     cells = {(1, 1): 59, (1, 0): 6, (0, 1): 16, (0, 0): 80}
     rows, columns = np.repeat(list(cells), list(cells.values()), axis=0).T
-    result = compare(table(rows=rows, columns=columns), baseline="columns", candidate="rows")
+    result = compare(table(rows=rows, columns=columns), baseline="columns", candidate="rows", interval="guarded")
     assert (result.low, result.high) == pytest.approx((-0.1240, -0.0054), abs=5e-5)
     assert result.difference == pytest.approx(-10 / 161)
     assert result.p_value == pytest.approx(stats.chi2.sf(100 / 22, 1))
@@ -27,16 +27,17 @@ def test_sign_flips_of_one_size_are_exact_mcnemar():
     assert sign_flip_test(np.repeat([1.0, -1.0, 0.0], [6, 16, 139]), seed=0) == pytest.approx(0.052479, abs=5e-7)
 
 
-def test_tango_interval_excludes_zero_just_when_a_change_is_detected(flipped):
+@pytest.mark.parametrize("interval", ["gaffke", "guarded"])
+def test_a_binary_interval_excludes_zero_just_when_a_change_is_detected(flipped, interval):
     for gains, losses in [(0, 3), (0, 4), (1, 6), (1, 7), (10, 3), (11, 3), (20, 0)]:
-        result = compare(flipped(gains, losses, 20 - gains - losses), "a", "b", resamples=100)
+        result = compare(flipped(gains, losses, 20 - gains - losses), "a", "b", resamples=100, interval=interval)
         assert result.detected == (not result.low <= 0 <= result.high)
         assert -1 <= result.low <= result.difference <= result.high <= 1
 
 
 def test_identical_arms_keep_a_width(table, flipped):
     binary = compare(flipped(0, 0, 164), "a", "b")
-    assert (binary.low, binary.high) == pytest.approx((-0.023, 0.023), abs=5e-4)
+    assert (binary.low, binary.high) == pytest.approx((-0.022, 0.022), abs=5e-4)
     assert (binary.bootstrap, binary.p_value, binary.verdict) == ((0, 0), 1, "inconclusive")
     for scores in ([3, 8, 20], [64, 64, 64]):
         result = compare(table(a=scores, b=scores), "a", "b", margin=1e6)
@@ -45,7 +46,7 @@ def test_identical_arms_keep_a_width(table, flipped):
         assert "bounds" in result.summary
 
 
-@pytest.mark.parametrize(("margin", "least"), [(0.05, 60), (0.02, 148)])
+@pytest.mark.parametrize(("margin", "least"), [(0.05, 59), (0.02, 149)])
 def test_equivalence_takes_items_not_turns(table, margin, least):
     enough, short = np.ones((least, 2)), np.ones((least - 1, 12))
     assert compare(table(a=enough, b=enough), "a", "b", margin=margin).verdict == "equivalent"
@@ -55,7 +56,7 @@ def test_equivalence_takes_items_not_turns(table, margin, least):
 
 
 def test_guard_is_a_t_interval_with_one_more_item(graded):
-    result = compare(graded, "a", "b")
+    result = compare(graded, "a", "b", interval="guarded")
     means = graded.groupby(["item", "condition"])["score"].mean().unstack()
     differences = (means["b"] - means["a"]).to_numpy()
     assert result.low == pytest.approx(stats.ttest_1samp([*differences, -1], 0).confidence_interval().low)
@@ -84,7 +85,9 @@ def test_change_detected_while_the_interval_holds_zero(table):
     result = compare(table(a=[0.5] * 20, b=[0.48] * 20), "a", "b")
     assert (result.verdict, result.direction) == ("different", "worse")
     assert result.low < 0 < result.high
-    assert "a gap on average is not shown" in result.summary
+    assert result.leans
+    assert result.p_value < 0.001 < 0.05 < result.mean_p_value
+    assert "20 items got worse and 0 better (p < 0.001). The average change is uncertain: −0.020" in result.summary
 
 
 def test_a_lean_is_not_reported_as_a_better_mean(table):
@@ -96,7 +99,7 @@ def test_a_lean_is_not_reported_as_a_better_mean(table):
         detected += chance * result.detected
         claimed += chance * ("on average, " in result.summary)
         if not losers:
-            assert '"b" leans higher (better)' in result.summary
+            assert "20 items got better and 0 worse" in result.summary
             assert "different (leans better)" in compare_many(scores, "a").to_markdown()
     assert claimed < 0.025 < 0.1 < detected
 
@@ -156,7 +159,7 @@ def test_more_samples_in_one_arm_are_not_a_change(table):
     # Both arms pass 90% of the time. Twenty single samples all pass in one study out of eight.
     ten = np.tile([1] * 9 + [0], (20, 1, 1))
     result = compare(table(a=np.ones((20, 1, 1)), b=ten), "a", "b")
-    assert (result.verdict, result.to_dict()["test"]) == ("inconclusive", "guarded t test")
+    assert (result.verdict, result.to_dict()["test"]) == ("inconclusive", "Gaffke's test")
     assert compare(table(a=np.ones((20, 1, 1)), b=1 - ten), "a", "b").verdict == "different"
 
 
@@ -173,6 +176,18 @@ def test_unit_means_no_assumed_range_and_gives_a_ratio(table):
     assert "Timed under load." in result.warnings
     assert "Timed under load." in str(result)
     assert "Timed under load." in result._repr_html_()
+
+
+def test_a_metric_with_no_known_direction_or_range_is_only_higher_and_approximate(table):
+    times = np.linspace(200, 400, 40)
+    scores = table(a=times, b=times + 50).assign(metric="latency_ms")
+    result, rows = compare(scores, "a", "b"), compare_many(scores, "a")
+    assert '"b" is higher than "a"' in result.summary
+    for text in (str(result), str(rows), result.methods):
+        assert "approximate" in text
+        assert "better" not in text
+    assert "no known range" in rows.plot().get_xlabel()
+    assert "higher (worse)" in compare(scores, "a", "b", higher_is_better=False).summary
 
 
 def test_another_arm_shows_that_the_range_is_wider(table):

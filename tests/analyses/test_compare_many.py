@@ -8,7 +8,7 @@ from diptych.analyses import InputError, compare, compare_many
 
 
 def test_holm_changes_the_verdict_of_a_lucky_row(table):
-    arms = {name: [0] * losses + [1] * (50 - losses) for name, losses in {"a": 0, "b": 4, "c": 20, "d": 1}.items()}
+    arms = {name: [0] * losses + [1] * (50 - losses) for name, losses in {"a": 0, "b": 6, "c": 20, "d": 1}.items()}
     scores = table(**arms)
     lucky, clear, slight = results = compare_many(scores, baseline="a")
     alone = [compare(scores, "a", name) for name in "bcd"]
@@ -19,6 +19,20 @@ def test_holm_changes_the_verdict_of_a_lucky_row(table):
     assert "chance among 3 comparisons" in lucky.summary
     assert (slight.low, slight.high) == (alone[2].low, alone[2].high)
     assert results.frame()["verdict"].tolist() == [result.verdict for result in results]
+
+
+def test_an_a_a_arm_costs_the_candidates_nothing(table):
+    scores = table(a=[1] * 50, again=[1] * 50, b=[0] * 6 + [1] * 44)
+    floor, candidate = results = compare_many(scores.assign(repeat_of=scores["condition"].map({"again": "a"})), "a")
+    assert (floor.candidate, candidate.verdict) == ("again", "different")
+    assert candidate.p_value == compare(scores, "a", "b").p_value
+    assert "separately 1 comparison (1 candidate)" in str(results)
+    assert compare_many(scores, "a")[1].to_dict()["family"] == "2 comparisons (2 candidates)"
+
+
+def test_a_row_has_one_notation_and_precision(table):
+    latex = compare_many(table(a=[0.00005] * 30, b=[0.00025] * 30), "a").to_latex()
+    assert "0.00005 & 0.00025 & +0.00020 & $-$0.11553 to +0.11588" in latex
 
 
 def test_settings_by_metric(graded):
@@ -104,10 +118,18 @@ def test_methods_say_what_was_done(graded, flipped):
     scores = graded.assign(score=graded["score"].mask(graded.index == 0))
     options = {"weight": "turn", "bootstrap": "bca", "resamples": 500, "seed": 7, "failures": "worst"}
     text = compare_many(scores, "a", margin=0.1, confidence=0.9, looks=(25, 50), **options).methods
-    for fact in ("50 paired items", "number of turns", "90% t interval", "BCa", "500 resamples, seed 7", "±0.1"):
+    for fact in (
+        "50 paired items",
+        "number of turns",
+        "(2005) 90% interval",
+        "80% interval",
+        "BCa",
+        "500 resamples, seed 7",
+        "±0.1",
+    ):
         assert fact in text
     for fact in ("Holm's method over 2", "p ≤ 0.1", "planned at 25 and 50", "worst possible", "sign-flip"):
         assert fact in text
-    plain = compare(flipped(1, 2, 30), "a", "b").methods
+    plain = compare(flipped(1, 2, 30), "a", "b", interval="guarded").methods
     assert "Tango" in plain
     assert not any(word in plain for word in ("Holm", "sign-flip", "Looks"))

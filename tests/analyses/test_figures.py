@@ -15,6 +15,7 @@ FIGURES = {
     "flips": lambda scores, ax: compare(scores, "a", AWKWARD).plot_flips(ax),
     "forest": lambda scores, ax: compare_many(scores, "a", by="turn", margin=0.05).plot(ax),
     "trend": lambda scores, ax: compare_many(scores, "a", by="turn", margin=0.05).plot_trend(ax),
+    "cost": lambda scores, ax: compare_many(scores, "a", margin=0.05).plot_cost({"a": 16, AWKWARD: 4, "c": 8}, ax),
     "power": lambda scores, ax: power_analysis(compare(scores, "a", AWKWARD)).plot(ax),
 }
 
@@ -46,7 +47,7 @@ def test_estimation_plot_shows_the_counts_and_both_intervals(flipped):
     ax = result.plot()
     assert [text.get_text() for text in ax.texts] == ["n=3", "n=47", "n=11", "n=39"]
     drawn = [tuple(line.get_ydata()) for line in ax.child_axes[0].lines]
-    assert {(result.low, result.high), result.bootstrap} <= set(drawn)
+    assert {(result.low, result.high), result.equivalence_interval} <= set(drawn)
 
 
 def test_two_long_names_do_not_collide(table):
@@ -73,7 +74,7 @@ def test_figures_explain_their_marks(flipped):
     def key(ax):
         return [text.get_text() for text in ax.figure.legends[0].get_texts()]
 
-    scores, intervals = flipped(3, 11, 36).assign(turn=1), ["95% interval", "item bootstrap", "margin ±0.1"]
+    scores, intervals = flipped(3, 11, 36).assign(turn=1), ["95% interval", "90% interval", "margin ±0.1"]
     items = ["3 items better", "11 items worse", "36 items the same", "means: 0.940 and 0.780"]
     assert key(compare(scores, "a", "b", margin=0.1).plot()) == items + intervals
     sliced = compare_many(scores, "a", by="turn", margin=0.1)

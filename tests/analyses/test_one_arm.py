@@ -10,23 +10,32 @@ from diptych.analyses import InputError, compare, estimate, pass_at_k, split_var
 
 @pytest.mark.parametrize(("passes", "items", "interval"), [(13, 16, (0.5699, 0.9341)), (0, 25, (0, 0.1332))])
 def test_wilson(table, passes, items, interval):
-    result = estimate(table(a=np.arange(items) < passes), "a")
+    result = estimate(table(a=np.arange(items) < passes), "a", interval="guarded")
     assert (result.mean, result.low, result.high) == pytest.approx((passes / items, *interval), abs=5e-5)
 
 
 def test_interval_keeps_its_width_at_both_ends(table):
     scores = table(never=np.zeros((60, 3)), always=np.ones((60, 3)))
     never, always = estimate(scores, "never"), estimate(scores, "always")
-    assert (never.low, never.high, always.low, always.high) == pytest.approx((0, 0.0492, 0.9508, 1), abs=5e-5)
+    assert (never.low, never.high, always.low, always.high) == pytest.approx((0, 0.0596, 0.9404, 1), abs=5e-5)
 
 
 @pytest.mark.parametrize(("threshold", "verdict"), [(0.7, "pass"), (0.85, "inconclusive"), (0.96, "fail")])
 def test_release_gate(table, threshold, verdict):
     result = estimate(table(a=np.arange(100) < 88), "a", threshold=threshold)
     assert (result.verdict, result.passed) == (verdict, verdict == "pass")
-    z = abs(0.88 - threshold) / np.sqrt(threshold * (1 - threshold) / 100)
-    assert result.p_value == pytest.approx(2 * stats.norm.sf(z))
+    tails = stats.binom.cdf(88, 100, threshold), stats.binom.sf(87, 100, threshold)
+    assert result.p_value == pytest.approx(2 * min(tails))
     assert json.loads(json.dumps(result.to_dict(), allow_nan=False)) == result.to_dict()
+
+
+def test_no_gate_passes_without_a_known_range(table):
+    scores = table(a=np.linspace(200, 400, 40)).assign(higher_is_better=False)
+    result = estimate(scores, "a", threshold=900)
+    assert (result.verdict, result.passed) == ("inconclusive", False)
+    assert "no known range" in estimate(scores, "a").summary
+    assert estimate(scores, "a", threshold=100).verdict == "fail"
+    assert estimate(scores, "a", threshold=900, bounds=(0, 2_000)).passed
 
 
 def test_gate_on_an_error_rate(table):

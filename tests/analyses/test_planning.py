@@ -4,6 +4,7 @@ import pytest
 from scipy import stats
 
 from diptych.analyses import InputError, compare, compare_many, least_items, plan_looks, power_analysis
+from diptych.analyses.inference.finding import Method
 from diptych.analyses.inference.looks import nominal_alphas
 
 LOOKS = "12/24/36/48/60"
@@ -29,7 +30,7 @@ def test_uneven_looks_spend_the_whole_error_rate(looks):
     assert (np.abs(steps.cumsum(axis=1)) > bounds).any(axis=1).mean() == pytest.approx(0.05, abs=0.0015)
 
 
-@pytest.mark.parametrize(("losses", "verdict"), [(7, "inconclusive"), (8, "different")])
+@pytest.mark.parametrize(("losses", "verdict"), [(8, "inconclusive"), (9, "different")])
 def test_a_look_tightens_the_test_and_widens_the_interval(flipped, losses, verdict):
     scores = flipped(0, losses, 24 - losses)
     result, fixed = compare(scores.assign(planned_looks=LOOKS), "a", "b"), compare(scores, "a", "b")
@@ -66,7 +67,8 @@ def test_slices_and_other_metrics_share_the_runs_look(flipped):
 
 
 def test_least_items(flipped, table):
-    assert (least_items(0.05), least_items(0.02), least_items(0.2, (1, 5))) == (60, 148, 60)
+    assert (least_items(0.05), least_items(0.02), least_items(0.2, (1, 5))) == (59, 149, 59)
+    assert [least_items(0.05, binary=binary, interval="guarded") for binary in (False, True)] == [60, 73]
     count = least_items(0.05, binary=True)
     verdicts = [compare(flipped(0, 0, items), "a", "b", margin=0.05).verdict for items in (count - 1, count)]
     assert verdicts == ["inconclusive", "equivalent"]
@@ -78,8 +80,9 @@ def test_least_items(flipped, table):
 
 def test_sizes_with_a_quarter_of_pairs_discordant(flipped):
     for plan in (power_analysis(discordance=0.25), power_analysis(compare(flipped(10, 15, 75), "a", "b"))):
-        assert (plan.items_to_detect(0.05), plan.items_for_equivalence(0.05)) == (783, 1_051)
+        assert (plan.items_to_detect(0.05), plan.items_for_equivalence(0.05)) == (783, 900)
         assert plan.detectable_effect(783) == pytest.approx(0.05, abs=1e-4)
+    assert power_analysis(discordance=0.25, interval="guarded").items_for_equivalence(0.05) == 1_051
 
 
 @pytest.mark.parametrize(
@@ -94,11 +97,26 @@ def test_a_planned_study_has_the_planned_power(effect, verdicts):
     assert np.mean(found) == pytest.approx(0.8, abs=0.09)
 
 
-def test_an_inconclusive_result_says_how_many_more_items(flipped):
-    assert compare(flipped(10, 15, 75), "a", "b").more_items == pytest.approx(783 - 100, rel=0.02)
-    tied = compare(flipped(10, 10, 60), "a", "b", margin=0.05)
-    assert tied.more_items == pytest.approx(1_051 - 80, rel=0.02)
-    assert compare(flipped(10, 10, 60), "a", "b").more_items is None
+def test_more_items_are_not_promised_while_the_difference_may_be_zero(flipped):
+    result = compare(flipped(6, 7, 47), "a", "b")
+    assert result.more_items is None
+    assert "takes a margin" in result.summary
+
+
+@pytest.mark.parametrize("loss", [0.12, 0.135])
+def test_more_items_give_the_promised_chance_of_a_verdict(loss):
+    rng, method, settled = np.random.default_rng(0), Method(reach=1), []
+    frame = pd.DataFrame({"condition": np.repeat(["a", "b"], 60), "item": np.tile(np.arange(60), 2)})
+    for _ in range(60):
+        drawn = rng.choice([1.0, -1.0, 0.0], 20_000, p=[0.1, loss, 0.9 - loss])
+        pilot = compare(
+            frame.assign(score=np.append(drawn[:60] < 0, drawn[:60] > 0)), "a", "b", margin=0.05, resamples=100
+        )
+        if pilot.more_items:
+            whole = drawn[: 60 + pilot.more_items]
+            settled.append(method.find(whole, np.ones_like(whole)).verdict(0.05, 0.05) != "inconclusive")
+    assert len(settled) > 50
+    assert np.mean(settled) > 0.75
 
 
 def test_a_pilot_with_no_spread_does_not_promise_miracles(graded):

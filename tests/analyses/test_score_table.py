@@ -213,8 +213,8 @@ def test_a_change_that_the_exact_test_would_miss_is_called_borderline(flips, war
         {"condition": ["a"] * 12 + ["b"] * 12, "item": [*range(12)] * 2, "score": [1] * (24 - flips) + [0] * flips}
     )
     assert (
-        ("(p-value 0.125)" in str(compare(scores, "a", "b")))
-        == ("borderline" in str(compare(scores, "a", "b")))
+        ("(p-value 0.125)" in str(compare(scores, "a", "b", interval="guarded")))
+        == ("borderline" in str(compare(scores, "a", "b", interval="guarded")))
         == warned
     )
 

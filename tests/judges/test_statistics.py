@@ -99,6 +99,34 @@ def test_labels_remove_a_judges_bias(study):
     assert "300 labelled" in repr(mean)
 
 
+def test_the_correction_allows_for_a_judge_that_reverses_pairs():
+    """The candidate truly loses 11% of the pairs, and the judge says that it wins them. All that varies is how many."""
+    keys = pd.DataFrame({"condition": np.repeat(["a", "b"], 1_000), "item": np.tile(np.arange(1_000), 2)})
+    covered = 0.0
+    for labelled in range(8):
+        hit = np.isin(np.arange(1_000), [*range(labelled), *range(15, 125 - labelled)])
+        said, truth = keys.assign(score=np.append(~hit, hit | ~hit)), keys.assign(score=np.append(hit | ~hit, ~hit))
+        result = judges.corrected_difference(said, truth[truth["item"] < 15], "a", "b")
+        covered += stats.hypergeom.pmf(labelled, 1_000, 110, 15) * (result.low <= -0.11 <= result.high)
+    assert covered > 0.95
+
+
+@pytest.mark.parametrize("levels", [5, 60])
+def test_validation_gives_rank_correlations_that_count_each_item_once(levels):
+    rng = np.random.default_rng(0)
+    truth = rng.integers(levels, size=80)
+    said = truth + rng.integers(levels // 2 + 1, size=80)
+    tables = [pd.DataFrame({"item": range(80), "label": labels}) for labels in (said, truth)]
+    result = judges.validate(*tables)
+    assert result.kendall.value == pytest.approx(stats.kendalltau(said, truth).statistic)
+    assert result.spearman.value == pytest.approx(stats.spearmanr(said, truth).statistic)
+    assert 0.4 < result.kendall.low < result.kendall.value < result.kendall.high < 1
+    assert "Kendall's tau" in repr(result)
+    thrice = judges.validate(*(pd.concat([table.assign(turn=turn) for turn in range(3)]) for table in tables))
+    assert thrice.kendall == pytest.approx(result.kendall, abs=0.02)
+    assert judges.validate(*(table.assign(label=table["label"] > 2) for table in tables)).kendall is None
+
+
 def test_a_constant_judge_gets_no_weight(study):
     result = judges.corrected_mean(study[0].assign(score=1), study[1], "a")
     assert (result.weight, (result.low, result.high)) == (0, result.labels_only)

@@ -8,7 +8,7 @@ import pandas as pd
 
 from ... import analyses
 from ...analyses.arguments import listing
-from ...analyses.comparing.many import _label
+from ...analyses.scores.slices import slice_label
 from ...analyses.scores.table import COLUMNS
 from ..core import InputError
 
@@ -58,7 +58,9 @@ def slices_of(scores: pd.DataFrame) -> dict[str, dict[Any, Any]]:
         if isinstance(column, str) and (column == "turn" or column not in COLUMNS):
             try:
                 values = scores[column].drop_duplicates().tolist()
-                names = {_label(value): None if pd.isna(value) is True else value for value in dict.fromkeys(values)}
+                names = {
+                    slice_label(value): None if pd.isna(value) is True else value for value in dict.fromkeys(values)
+                }
             except TypeError:  # lists or dicts
                 continue
             if 1 < len(values) <= MOST_VALUES:
@@ -76,6 +78,6 @@ def slice_in(where: object, slices: Mapping[str, Mapping[Any, Any]]) -> tuple[st
             f"where= needs {{column: value}}, for a column of 2 to {MOST_VALUES} values. These are: {known}."
         )
     [(column, value)] = where.items()
-    if (name := _label(value.item() if hasattr(value, "item") else value)) not in slices[column]:
+    if (name := slice_label(value.item() if hasattr(value, "item") else value)) not in slices[column]:
         raise InputError(f"No row has {value!r} as its {column}. Pass one of {list(slices[column])}.")
     return column, name

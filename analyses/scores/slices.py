@@ -1,0 +1,122 @@
+"""Cut a score table into slices by one or more columns, with numbers put into bins."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..arguments import listing, whole
+from ..errors import InputError
+from .table import WITHIN_ITEM, Floats, factorize, positions
+from .turns import refine
+
+Bins = int | Sequence[float]
+MOST_SLICES = 500
+DEFAULT_BINS = 4
+MANY_VALUES, FEW_ITEMS = 20, 5  # a number is binned if it has over so many values, most with under so many items
+
+
+def slice_columns(by: str | Sequence[str] | None) -> tuple[str, ...]:
+    columns = tuple(by) if isinstance(by, list | tuple) else () if by is None or by == "" else (by,)
+    for column in columns:
+        if not isinstance(column, str) or column in ("condition", "score", "status") or columns.count(column) > 1:
+            raise InputError(
+                f"Cannot slice by={by!r}. Name columns that describe the items or turns, such as 'turn', each once."
+            )
+    return tuple(map(str, columns))
+
+
+def with_bins(
+    frame: pd.DataFrame, columns: Sequence[str], bins: Bins | Mapping[str, Bins] | None, conditions: Sequence[str]
+) -> pd.DataFrame:
+    """Return the table with each of the columns that is to be binned as ordered categories."""
+    numeric = [name for name in columns if frame[name].dtype.kind in "iuf"]
+    if not isinstance(bins, Mapping):
+        if bins is not None and len(numeric) != 1:
+            raise InputError(
+                f"bins={bins!r} is for one numeric column of by=, and there are {len(numeric)}. "
+                "Name one, or pass a dict by column."
+            )
+        bins = {} if bins is None else {numeric[0]: bins}
+    if unknown := [name for name in bins if name not in numeric]:
+        raise InputError(
+            f"bins= names {listing(unknown)}. The numeric columns of by= are {listing(numeric) or 'none'}."
+        )
+    chosen = {name: DEFAULT_BINS for name in numeric if _too_fine(frame, name)} | dict(bins)
+    if keys := [name for name in chosen if name in ("item", *WITHIN_ITEM)]:
+        raise InputError(f"The arms are paired on {keys[0]!r}, so it cannot be binned. Copy it to another column.")
+    others = [name for name in columns if name not in chosen]
+    return frame.assign(**{name: _binned(frame, name, chosen[name], others, conditions) for name in chosen})
+
+
+def _too_fine(frame: pd.DataFrame, column: str) -> bool:
+    if column in ("item", *WITHIN_ITEM):
+        return False
+    items = frame.groupby(column)["item"].nunique()
+    return len(items) > MOST_SLICES or (len(items) > MANY_VALUES and items.median() < FEW_ITEMS)
+
+
+def _binned(
+    frame: pd.DataFrame, column: str, bins: Bins, others: Sequence[str], conditions: Sequence[str]
+) -> "pd.Categorical[str]":
+    """Bin each turn by its mean over the arms, so that a pair stays together where their prompts differ in length."""
+    turn = refine(factorize(frame["item"])[0], frame, ["case", "turn", *others])
+    values = pd.Series(frame[column].to_numpy(dtype=float, na_value=np.nan))
+    means = values.where(np.isfinite(values) & (positions(frame["condition"], conditions) >= 0)).groupby(turn).mean()
+    seen = means.dropna().to_numpy()
+    if not seen.size:
+        raise InputError(f"The column {column!r} holds no numbers to bin. Fill it in, or slice by another.")
+    edges = _edges(seen, bins)
+    digits = next((n for n in range(3, 17) if len({f"{edge:.{n}g}" for edge in edges}) == len(edges)), 17)
+    written = [f"{e:,.0f}" if e.is_integer() else f"{float(f'{e:.{digits}g}'):,}".removesuffix(".0") for e in edges]
+    labels = [f"< {written[0]}", *(f"{a} to < {b}" for a, b in pairwise(written)), f"≥ {written[-1]}"]
+    codes = np.where(means.isna(), -1, np.searchsorted(edges, means, side="right"))
+    return pd.Categorical.from_codes(codes[turn], pd.Index(labels), ordered=True)
+
+
+def _edges(values: Floats, bins: Bins) -> list[float]:
+    if isinstance(bins, Integral):
+        shares = np.linspace(0, 1, whole("bins", bins, 2, MOST_SLICES) + 1)[1:-1]
+        return np.unique(np.quantile(values, shares, method="higher")).tolist()
+    try:
+        edges = np.asarray(bins, dtype=float)
+    except (TypeError, ValueError):
+        edges = np.array([])
+    if edges.ndim != 1 or not np.isfinite(edges).any() or not (np.diff(edges) > 0).all():
+        raise InputError(f"bins={bins!r} cannot be used. Pass a count such as 4, or rising edges such as [1000, 4000].")
+    return edges[np.isfinite(edges)].tolist()
+
+
+def slices(rows: pd.DataFrame, columns: Sequence[str]) -> Iterator[tuple[tuple[Any, ...], pd.DataFrame]]:
+    """Yield each combination of the columns' values with its rows. With no columns, the whole table is one."""
+    count = int(refine(np.zeros(len(rows), dtype=np.intp), rows, columns).max(initial=0)) + 1
+    if count > MOST_SLICES:
+        raise InputError(
+            f"by={listing(columns)} makes {count:,} slices, and the limit is {MOST_SLICES}. "
+            "Use fewer columns or group their values; bins= groups a number."
+        )
+    return _split(rows, columns)
+
+
+def _split(rows: pd.DataFrame, columns: Sequence[str]) -> Iterator[tuple[tuple[Any, ...], pd.DataFrame]]:
+    """Numbers or categories come in order, then text, then empty cells."""
+    if not columns:
+        yield (), rows
+        return
+    codes, values = factorize(rows[columns[0]])
+    labels = [slice_label(value) for value in values.tolist()]
+    order = sorted(range(len(labels)), key=lambda i: (labels[i] == "(empty)", isinstance(labels[i], str), labels[i]))
+    for code in values.argsort() if isinstance(values, pd.CategoricalIndex) else order:
+        for rest, part in _split(rows.loc[codes == code], columns[1:]):
+            yield (labels[code], *rest), part
+
+
+def slice_label(value: Any) -> bool | int | float | str:
+    if pd.isna(value) is True:
+        return "(empty)"
+    if isinstance(value, float) and abs(value) < 1e15:
+        return int(value) if value.is_integer() else value
+    return value if isinstance(value, int) else str(value)
