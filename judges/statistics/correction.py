@@ -146,7 +146,12 @@ def _corrected(
         low, high = np.clip(of(method.level(alpha)), *limits).tolist()
         return low, high
 
-    (low, high), alone = ends(interval, method.alpha), ends(sample.fit(0, span, method)[1], method.alpha)
+    unaided = sample.fit(0, span, method)
+    alone = ends(unaided[1], method.alpha)
+    if np.ptp(unaided[1](method.alpha)) < np.ptp(interval(method.alpha)):
+        weight, (value, interval) = 0.0, unaided
+        notes.append("With these few labels the judge would only widen the interval, so it rests on the labels alone.")
+    low, high = ends(interval, method.alpha)
     p_value = method.repeated(inverted_test(interval, 0)) if paired else 1.0
     inner = ends(interval, method.equivalence_alpha)
     finding = Finding(float(np.clip(value, *limits)), low, high, inner, p_value, p_value)

@@ -108,6 +108,7 @@ def test_the_correction_allows_for_a_judge_that_reverses_pairs():
         said, truth = keys.assign(score=np.append(~hit, hit | ~hit)), keys.assign(score=np.append(hit | ~hit, ~hit))
         result = judges.corrected_difference(said, truth[truth["item"] < 15], "a", "b")
         covered += stats.hypergeom.pmf(labelled, 1_000, 110, 15) * (result.low <= -0.11 <= result.high)
+        assert result.high - result.low <= np.ptp(result.labels_only)
     assert covered > 0.95
 
 
