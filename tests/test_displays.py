@@ -39,6 +39,7 @@ def conversations(server, store):
     claim = analyses.Hypothesis(MARKUP, A, B, within=0.5)
     yield from (analyses.compare(scores, A, B), analyses.compare_many(scores, A), analyses.estimate(scores, B))
     yield from (claim, claim.test(scores), analyses.power_analysis(spread=0.2))
+    yield analyses.recovery(scores.assign(score=0.5, task=MARKUP), A, B, by="task")
     yield from (each(run.frame(), baseline=A, candidate=B) for each in (analyses.divergence, analyses.mmd_test))
     yield from (toolkit.explore(run), toolkit.verdict_panel(run), toolkit.label(run, MARKUP))
 
