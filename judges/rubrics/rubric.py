@@ -56,7 +56,7 @@ class Rubric:
     higher_is_better: bool = True
 
     def __post_init__(self) -> None:
-        for name in ("text", "template", *["name"] * (self.name is not None)):
+        for name in ("text", "template") if self.name is None else ("text", "template", "name"):
             if not isinstance(value := getattr(self, name), str) or not value.strip():
                 raise InputError(f"A rubric's {name} must be some text, not {shown(value)}.")
         check_choice("reference", self.reference, ("optional", "required", "hidden"))

@@ -48,7 +48,9 @@ class Audit:
         faults = self.findings[self.findings["outcome"] == "warning"]
         if faults.empty:
             unsure = (self.findings["outcome"] == "unknown").any()
-            return "The audit found no fault in the harness." + " What is marked unknown is worth a look." * int(unsure)
+            return "The audit found no fault in the harness." + (
+                " What is marked unknown is worth a look." if unsure else ""
+            )
         fault = min(faults.to_dict("records"), key=lambda each: _GRAVEST_FIRST.index(each["check"]))
         where = f' under "{fault["condition"]}"' if fault["condition"] else ""
         return f"The audit found a fault{where}. {fault['detail']}"

@@ -133,7 +133,8 @@ class _Reader:
                 if not (fallback or attempt) and (only_tests or (not entry.node and (self.raw or _returns(entry)))):
                     fallback = number, statements[statements.index(entry) :]
                 if entry.node and not only_tests and (not attempt or _returns(entry)):
-                    self.repairs += ["continued the prompt"] * (not self.raw) + ["re-indented the body"] * bool(attempt)
+                    self.repairs += [] if self.raw else ["continued the prompt"]
+                    self.repairs += ["re-indented the body"] if attempt else []
                     scanned[number] = statements[statements.index(entry) :]
                     return entry
         if fallback is None:
@@ -166,7 +167,7 @@ def _bodies(text: str, stub: str) -> Iterator[str]:
     """Yield a text as it is, and then with each likely mistake of indentation mended."""
     yield text
     lines, last = text.strip("\n").split("\n"), stub.rstrip().rpartition("\n")[2]
-    margin = last[: len(last) - len(last.lstrip())] + "    " * last.endswith(":")
+    margin = last[: len(last) - len(last.lstrip())] + ("    " if last.endswith(":") else "")
     depth = indent_of(lines[0])
     end = next((n for n, line in enumerate(lines) if line.strip() and indent_of(line) < depth), len(lines))
     body = textwrap.indent(textwrap.dedent("\n".join(lines[:end])), margin)
