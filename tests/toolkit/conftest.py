@@ -56,3 +56,5 @@ def dead_url():
 @pytest.fixture(autouse=True)
 def short_back_off(monkeypatch):
     monkeypatch.setattr("diptych.toolkit.client.client.FIRST_WAIT", 0.002)
+    monkeypatch.setattr("diptych.toolkit.client.client.OUTAGE_POLL", 0.05)
+    monkeypatch.setattr("diptych.toolkit.core.blocking.FINISH_SECONDS", 0.1)  # many tests stop a server that hangs

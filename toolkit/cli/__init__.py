@@ -18,6 +18,8 @@ SIGNALLED = 128  # plus the signal's number, as in a shell
 class _Terminated(KeyboardInterrupt):
     """A signal other than Ctrl-C, with its number. It ends a run in the same orderly way."""
 
+    grace_seconds = 5.0  # for the requests in flight: a scheduler's SIGKILL soon follows
+
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status: 0, 1 for a gate not passed, 2 for an error, 3 for missing results."""

@@ -9,11 +9,16 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import anyio
+import anyio.lowlevel
 
 from ..core import EndpointError, Reply
+from ..core.blocking import in_flight
+from ..core.watching import notify
 from .endpoint import Endpoint
 from .failures import Failure, Unreachable, advice
+from .hopeless import Refusals
 from .limits import Budget, Size, rate_limiter_of
+from .parsing import has_broken_call
 from .redaction import CREDENTIAL, Redactor
 from .replicas import Affinity, Replica, Replicas
 from .routes import CHAT, Route
@@ -24,6 +29,7 @@ LONGEST_BACKOFF = 30.0
 LONGEST_ASKED_WAIT = 300.0
 MAX_ERROR_CHARACTERS = 1000
 FORBIDDEN_IN_A_ROW = 5
+OUTAGE_POLL = 2.0
 
 
 @dataclass(slots=True)
@@ -35,6 +41,8 @@ class Session:
     budget: Budget | None = None
     clock: anyio.CancelScope | None = None
     """A time limit of the caller's, which stands still while a request is held back."""
+    refusals: Refusals | None = None
+    """Those of its arm. Arms share a client, and a server may refuse the settings of only one."""
 
     async def send(self, body: Mapping[str, Any], case: str = "", route: Route = CHAT) -> Reply:
         return await self.client.send(body, case, route, self)
@@ -65,7 +73,7 @@ class _Request:
     excluded: set[Replica] = field(default_factory=set)
     attempts: int = 0
     failovers: int = 0
-    """Attempts on a dead replica, which use up no retry."""
+    """Attempts on a dead replica or in an outage, which use up no retry."""
     trial: float | None = None
     """If the attempt tries whether a replica is back, the seconds that it may take."""
     url: str = ""
@@ -85,6 +93,7 @@ class Client:
         self._forbidden = 0
         self._answered = False
         self._down = False
+        self._refusals = Refusals()
 
     async def __aenter__(self) -> Self:
         self.transport = Transport(self.endpoint)
@@ -99,7 +108,7 @@ class Client:
         """Return a request's reply, or its failure as a status. Requests about one `case` prefer one replica.
 
         In a `session`, it stays on that session's replica and within its budget. Raises EndpointError where the
-        failure shows that the URL, key or model is wrong.
+        failure shows that the URL, key, model or a setting is wrong, or that the credit is spent.
         """
         content = route.encode(body)
         size, stream = Size.of(content, body), bool(body.get("stream"))
@@ -107,18 +116,25 @@ class Client:
         affinity = request.session.affinity
         try:
             while isinstance(outcome := await self._try(request), Failure):
-                if (wait := self._wait_before_retry(outcome, request)) is None:
-                    break
                 with request.session.paused():
-                    await anyio.sleep(wait)
+                    if (wait := self._wait_before_retry(outcome, request)) is not None:
+                        await anyio.sleep(wait)
+                    elif not await self._outwait(outcome, request):
+                        break
         finally:
             if session is None:
                 affinity.assign(None)
         url, latency, moved = request.url, time.perf_counter() - request.sent, False
+        refusals = request.session.refusals or self._refusals
         if isinstance(outcome, Failure):
-            reply = self._give_up(outcome, url)
+            # A judge asks again without its response format.
+            may_retry = session is None and "response_format" in body
+            reply = self._give_up(outcome, url, None if may_retry else refusals.fix(outcome, body))
         else:
-            self._answered, self._down = True, False
+            self._answered, self._down, refusals.accepted = True, False, True
+            notify(self.replicas, None)
+            if 0 < size.cap <= (outcome.completion_tokens or 0) and has_broken_call(outcome.tool_calls):
+                outcome = replace(outcome, finish_reason="length")  # servers label a call that was cut "tool_calls"
             reply, moved, affinity.last = self._redactor.reply(outcome), affinity.last not in (None, url), url
         return replace(reply, started=request.started, latency=latency, attempts=request.attempts, url=url, moved=moved)
 
@@ -131,14 +147,16 @@ class Client:
         request.started, request.sent = time.time(), time.perf_counter()
         replica.limit.in_flight += 1
         try:
-            if request.trial is None:
+            deadline = math.inf if session.clock is None else session.clock.deadline
+            with in_flight(min(deadline, anyio.current_time() + (request.trial or math.inf))):
                 outcome = await self._attempt(request)
-            else:
-                with anyio.move_on_after(request.trial):
-                    outcome = await self._attempt(request)
-                outcome = outcome or Failure("timeout", "The replica still hangs.")
+            if outcome is None:
+                await anyio.lowlevel.checkpoint()  # a second stop, or the caller's own time limit
+                outcome = Failure("timeout", "The replica still hangs.")
         except Failure as failure:
             outcome = failure
+            if failure.status == "malformed":  # the model's own doing, and so a result: a retry would hide it
+                outcome = Reply(finish_reason="malformed", error=self._message(failure))
         finally:
             failure = outcome if isinstance(outcome, Failure) else None
             replica.limit.in_flight -= 1
@@ -173,6 +191,7 @@ class Client:
             if self._rate_limiter is not None:
                 async with self._rate_queue:
                     charged = await self._rate_limiter.wait(self.endpoint, request.size)
+            await anyio.lowlevel.checkpoint_if_cancelled()  # once it is in flight, a stop waits for it
         except BaseException:
             if replica is not None:
                 replica.limit.gate.release()
@@ -190,6 +209,8 @@ class Client:
         allowed, replicas = self.endpoint.retries + 1, self.replicas.by_url
         # Until one has answered, a 404 is taken for a wrong URL or model, which the user should hear of.
         gone = isinstance(failure, Unreachable) or (failure.is_gone and self._answered)
+        if self.replicas.gone_since is not None and failure.may_be_outage:
+            return None
         if gone or failure.status == "timeout":
             request.excluded.add(replicas[request.url])
         if (gone or (request.trial is not None and failure.transient)) and request.failovers < len(replicas) - 1:
@@ -210,13 +231,35 @@ class Client:
             return failure.wait
         return min(FIRST_WAIT * 2 ** min(attempts - 1, 16), LONGEST_BACKOFF) * random.uniform(0.75, 1)
 
-    def _give_up(self, failure: Failure, url: str) -> Reply:
+    async def _outwait(self, failure: Failure, request: _Request) -> bool:
+        """If a server that had answered is gone, wait a moment, and return whether to try it again."""
+        replicas, patience = self.replicas, self.endpoint.outage_wait
+        if not (replicas.has_answered and failure.may_be_outage and self.endpoint.retries and patience):
+            return False
+        if replicas.gone_since is None:
+            # A gateway's error may be about this one request.
+            if not isinstance(failure, Unreachable) and await self.transport.is_up(request.url):
+                return False
+            replicas.gone_since = replicas.gone_since or time.perf_counter()
+        if (left := replicas.gone_since + patience - time.perf_counter()) <= 0:
+            notify(replicas, None)
+            return False
+        notify(replicas, f"{request.url} is not answering. Waiting for it for up to {math.ceil(left)} s more.")
+        await anyio.sleep(min(OUTAGE_POLL * random.uniform(0.5, 1), left))
+        request.failovers = request.attempts
+        request.excluded.clear()
+        return True
+
+    def _message(self, failure: Failure) -> str:
         message = " ".join(self._redactor.error(failure.message).split())[:MAX_ERROR_CHARACTERS]
-        message = message.encode(errors="replace").decode()
+        return message.encode(errors="replace").decode()
+
+    def _give_up(self, failure: Failure, url: str, refused: str | None) -> Reply:
+        message = self._message(failure)
         self._forbidden += failure.code == 403
         # Moderation and firewalls forbid single prompts, so one 403 that names no key doesn't prove the key wrong.
         one_prompt = failure.code == 403 and self._forbidden < FORBIDDEN_IN_A_ROW and not CREDENTIAL.search(message)
-        if fix := advice(failure, self.endpoint, url, self._answered or one_prompt):
+        if fix := advice(failure, self.endpoint, url, self._answered or one_prompt) or refused:
             raise EndpointError(f"Cannot use {url}: {message}\n{fix}") from None
         self._down = isinstance(failure, Unreachable)
         return Reply(status=failure.status, error=message)

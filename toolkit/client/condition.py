@@ -116,6 +116,10 @@ class Condition(Shown):
             raise InputError(
                 "This kind of server has no cache control, so salt='native' would do nothing. Try 'prefix'."
             )
+        if self.seed is not None and dialect_of(self).renamed.get("seed", "seed") is None:
+            raise InputError("This service refuses a seed. Drop seed=.")
+        if (self.logprobs or 0) > (most := dialect_of(self).most_logprobs):
+            raise InputError(f"This service gives at most {most} alternatives. Pass logprobs={most}.")
         if self.nonce is not None and self.salt is None:
             raise InputError("nonce= changes the salt, and this condition has none. Add salt=, or drop nonce=.")
         for key, value in (self.extra or {}).items():

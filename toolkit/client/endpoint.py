@@ -4,18 +4,19 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Self
 from urllib.parse import urlsplit
 
 from pydantic import Field
 
 from ...analyses.showing import Shown
 from ..core import Count, EndpointError, InputError, Name, validate
-from .dialects import dialect
+from .dialects import PRESETS, dialect
 
 if TYPE_CHECKING:
     import pandas as pd
 
+OUTAGE_WAIT = 600.0
 _RATES = ("requests_per_minute", "tokens_per_minute")
 
 
@@ -30,9 +31,11 @@ class Endpoint(Shown):
         concurrency: The most conversations in flight at once.
         timeout: Seconds that one attempt may take, from connecting to the last token.
         retries: Further attempts after a transient failure.
+        outage_wait: Seconds to wait for a server that has gone in mid-run. With `retries=0` there is no wait.
         requests_per_minute: A limit on attempts. All arms and judges with these URLs and this key share it.
         tokens_per_minute: A limit on prompt and output tokens together, shared in the same way.
-        preset: The kind of server: "vllm", "sglang", "llama.cpp", "ollama" or "openai".
+        preset: The kind of server: "vllm", "sglang", "llama.cpp" or "ollama". Or the service: "openai", "azure",
+            "anthropic", "gemini", "mistral", "cerebras", "deepseek", "fireworks" or "openrouter".
         headers: Extra HTTP headers. Their values are never stored or shown.
         facts: What is known of the model and server, such as `context_length`. They are stored and checked.
     """
@@ -49,6 +52,7 @@ class Endpoint(Shown):
     preset: str | None = None
     headers: Mapping[str, str] = field(default_factory=dict, repr=False, hash=False)
     facts: Mapping[str, Any] = field(default_factory=dict, repr=False, hash=False)
+    outage_wait: Annotated[float, Field(ge=0)] = OUTAGE_WAIT
 
     def __post_init__(self) -> None:
         if not isinstance(self.url, str | list | tuple) or not self.url:
@@ -65,6 +69,29 @@ class Endpoint(Shown):
         for name, value in (("url", url), ("headers", dict(self.headers)), ("facts", dict(self.facts))):
             object.__setattr__(self, name, value)
 
+    @classmethod
+    def from_openai(cls, client: Any, model: str, **settings: Any) -> Self:
+        """Return an endpoint with the URL, key and headers of an OpenAI SDK client. The key is never stored or shown.
+
+        A known service gets its preset. `settings` are any other arguments of `Endpoint`.
+        """
+        if not all(hasattr(client, name) for name in ("base_url", "default_headers", "default_query", "api_key")):
+            raise InputError(f"from_openai needs a client such as openai.OpenAI(), not a {type(client).__name__}.")
+        url, query = str(client.base_url).rstrip("/"), dict(client.default_query)
+        if query.pop("api-version", None):  # Azure's newer route needs no version, and takes the deployment as model
+            url = url.partition("/openai")[0] + "/openai/v1"
+            settings.setdefault("preset", "azure")
+        if query:
+            raise InputError(f"The client adds {list(query)} to each URL, which an endpoint cannot. Use headers.")
+        if getattr(client, "_api_key_provider", None) or getattr(client, "_azure_ad_token_provider", None):
+            raise InputError("The client fetches its key from a function. Give it the key itself.")
+        own = re.compile("x-stainless|user-agent|accept$|content-type", re.IGNORECASE)
+        headers = {"Authorization": f"Bearer {client.api_key}"} if client.api_key else {}
+        headers |= {k: v for k, v in client.default_headers.items() if isinstance(v, str) and not own.match(k)}
+        host = urlsplit(url).hostname or ""
+        preset = next((name for name, each in PRESETS.items() if each.host and host.endswith(each.host)), None)
+        return cls(url, model, **{"preset": preset, **settings, "headers": headers | settings.get("headers", {})})
+
     @property
     def urls(self) -> tuple[str, ...]:
         """The base URL of each replica."""
@@ -74,6 +101,7 @@ class Endpoint(Shown):
         """Return the settings as JSON-safe values. The key and the headers are left out."""
         names = ("model", "api_key_env", "concurrency", "timeout", "retries", *_RATES, "preset", "facts")
         url = self.url if isinstance(self.url, str) else list(self.url)
+        names += ("outage_wait",) if self.outage_wait != OUTAGE_WAIT else ()
         return {"url": url} | {name: value for name in names if (value := getattr(self, name)) not in (None, {})}
 
     def probe(self) -> "pd.DataFrame":
@@ -81,9 +109,10 @@ class Endpoint(Shown):
 
         Returns a row per `feature`, with `supported` ("yes", "no" or "unknown") and the evidence in `detail`.
         """
+        from .condition import Condition
         from .probe import probe
 
-        return probe(self)
+        return probe(Condition("probe", self))
 
 
 def api_key(endpoint: Endpoint) -> str | None:

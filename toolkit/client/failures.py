@@ -18,9 +18,20 @@ _OVERFLOW = re.compile(
     re.IGNORECASE,
 )
 _UNKNOWN_MODEL = re.compile(
-    r"\bmodel\b[^\n]{0,200}?(does not exist|not found)|model_not_found|(invalid|unknown) model", re.IGNORECASE
+    r"\b(model|deployment)\b[^\n]{0,200}?(not exist|not found)|model_not_found"
+    r"|(invalid|unknown|not a valid|no such) model",
+    re.IGNORECASE,
 )
 _BAD_HISTORY = re.compile(r"parse tool call arguments", re.IGNORECASE)  # llama.cpp's lasting 500
+_CACHE_FULL = "Context size has been exceeded"  # llama.cpp tells all busy slots when their shared cache fills
+_MALFORMED = re.compile(
+    r"error parsing tool call|output that does not match|does not match the expected|Failed to parse input at pos"
+    r"|tool_use_failed"
+)
+_WRONG_KEY = re.compile(
+    r"api[ _-]?key[ _](is )?(not valid|invalid|expired)|(invalid|incorrect|valid)[ _]api[ _-]?key", re.I
+)
+_NO_CREDIT = re.compile(r"insufficient[ _](quota|balance|credits?|funds)|credit[ _]balance|out of credits", re.I)
 
 
 class Failure(Exception):
@@ -37,7 +48,12 @@ class Failure(Exception):
     @property
     def is_overload(self) -> bool:
         """Whether the server asks for less traffic."""
-        return self.code in (429, 503)
+        return self.code in (429, 503) or self.status == "timeout" or _CACHE_FULL in self.message
+
+    @property
+    def may_be_outage(self) -> bool:
+        """Whether a gateway or a tunnel would answer so for a server that has gone."""
+        return self.status == "connection" or self.code in (502, 503)
 
     @property
     def is_gone(self) -> bool:
@@ -73,7 +89,7 @@ def from_http(code: int, headers: Mapping[str, str], body: bytes) -> Failure:
     if 300 <= code < 400:
         message = f"redirected to {headers.get('location', 'another address').partition('?')[0]}"
     failure = _classify(code, f"HTTP {code}: {message.strip()}", text)
-    failure.code, failure.wait = code, _asked_wait(headers)
+    failure.code, failure.wait = failure.code or code, _asked_wait(headers)
     return failure
 
 
@@ -82,7 +98,7 @@ def from_event(error: Any, midway: bool) -> Failure:
     code = error.get("code") if isinstance(error, dict) else None
     code = code if isinstance(code, int) and 400 <= code < 600 else 500
     failure = _classify(code, _message(error), str(error))
-    failure.code, failure.midway = code, midway
+    failure.code, failure.midway = failure.code or code, midway
     return failure
 
 
@@ -92,9 +108,13 @@ def advice(failure: Failure, endpoint: "Endpoint", url: str, answered: bool) -> 
     Once the server has `answered` a request, the URL and the model are known to be right.
     """
     if failure.code == 401 or (failure.code == 403 and not answered):
+        if endpoint.api_key_env is None and "Authorization" in endpoint.headers:
+            return "Check the key in the client, or in the endpoint's headers=."
         if endpoint.api_key_env is None:
             return "The server wants a key. Put it in an environment variable, and pass that name as api_key_env=."
         return f"Check the key in the environment variable {endpoint.api_key_env}."
+    if failure.code == 402:
+        return "The account's credit is spent. Add some, and run it again: the replies so far are saved."
     if answered:
         return None
     if isinstance(failure, Unreachable):
@@ -111,6 +131,15 @@ def advice(failure: Failure, endpoint: "Endpoint", url: str, answered: bool) -> 
 
 
 def _classify(code: int, message: str, whole_text: str) -> Failure:
+    brief = whole_text if len(whole_text) < 1000 and '"input"' not in whole_text else ""  # others may quote the prompt
+    if code in (400, 403, 429) and _NO_CREDIT.search(brief):
+        return Failure("rejected", message, transient=False, code=402)
+    if code == 400 and _WRONG_KEY.search(brief):
+        return Failure("rejected", message, transient=False, code=401)
+    if (code == 500 and _MALFORMED.search(whole_text)) or (code == 400 and "tool_use_failed" in whole_text):
+        return Failure("malformed", message, transient=False)
+    if code == 500 and _CACHE_FULL in message:
+        return Failure("context_overflow", message)
     if code == 429:
         return Failure("rate_limited", message)
     if code == 408:
@@ -123,6 +152,8 @@ def _classify(code: int, message: str, whole_text: str) -> Failure:
 
 
 def _message(error: Any) -> str:
+    if isinstance(error, list) and len(error) == 1:
+        error = error[0]
     while isinstance(error, dict) and (inner := error.get("message") or error.get("error") or error.get("detail")):
         error = inner
     return error if isinstance(error, str) else json.dumps(error)

@@ -48,7 +48,7 @@ class Size(NamedTuple):
 
 
 class ConcurrencyLimit:
-    """The requests that one replica may have in flight. There is no limit until it answers 429 or 503."""
+    """The requests that one replica may have in flight. There is no limit until a 429, a 503 or a time-out."""
 
     def __init__(self) -> None:
         self.gate = anyio.CapacityLimiter(math.inf)
@@ -67,7 +67,7 @@ class ConcurrencyLimit:
         if failure is not None and failure.is_overload:
             # The others were accepted, as far as is known. If there are none, the refusal was not about their number.
             self._limit = max(min(self._limit, self.in_flight), 1)
-            self._step = 0.0 if self.in_flight else FASTEST_GROWTH
+            self._step = 0.0 if self.in_flight or failure.status == "timeout" else FASTEST_GROWTH
         elif failure is None and self._limit < math.inf:
             # Slowly at first, so that a server with a fixed capacity refuses few requests.
             self._step = min(self._step + GROWTH, FASTEST_GROWTH)

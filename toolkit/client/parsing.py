@@ -5,11 +5,12 @@ import time
 from collections.abc import AsyncIterator
 from typing import Any
 
-from ..core import Reply, valid_unicode
+from ..core import Reply, finish_kind, valid_unicode, without_thoughts
 from .failures import Failure, from_event
 from .routes import CHAT, Route
 
 MAX_REPLY_BYTES = 128 * 2**20
+_THOUGHT_PARTS = ("thinking", "reasoning")
 _first_value = json.JSONDecoder().raw_decode
 
 
@@ -33,9 +34,25 @@ async def read_reply(chunks: AsyncIterator[bytes], streamed: bool, sent: float, 
         draft.read_line(pending)
     if streamed and draft.finish_reason is None:
         raise Failure("cut_stream", "The stream ended with no finish reason.")
-    if draft.finish_reason in ("abort", "error"):
+    reply = draft.reply(sent, streamed)
+    if reply.finish_reason == "error":
         raise Failure("aborted", f"The server gave up on the request (finish reason {draft.finish_reason!r}).")
-    return draft.reply(sent, streamed)
+    if not (reply.content or reply.reasoning or reply.tool_calls or reply.completion_tokens):
+        if (
+            reply.finish_reason == "length"
+            and draft.finish_reason != "length"
+            and "context" in str(draft.finish_reason)
+        ):
+            raise Failure("context_overflow", f"Nothing was written ({draft.finish_reason}).", transient=False)
+        if reply.finish_reason is None and reply.completion_tokens == 0:
+            raise Failure("bad_response", "The reply has no text, no finish reason and no tokens.", transient=False)
+    return without_thoughts(reply) if type(route) is Route else reply  # a raw continuation has no thoughts
+
+
+def has_broken_call(calls: list[dict[str, Any]]) -> bool:
+    """Return whether any call lacks its name, or has arguments that are no JSON object."""
+    functions = (call["function"] for call in calls)
+    return not all(each["name"] and (not each["arguments"] or _is_whole([each["arguments"]])) for each in functions)
 
 
 def tool_calls(pieces: list[Any]) -> list[dict[str, Any]]:
@@ -55,11 +72,14 @@ def tool_calls(pieces: list[Any]) -> list[dict[str, Any]]:
             calls.append(call)
         call["id"], call["name"] = call["id"] or call_id, call["name"] or name
         call["parts"].append(arguments)
+        if piece.get("extra_content"):  # Gemini's signature of its thoughts, which it wants back with the call
+            call["more"] = {"extra_content": piece["extra_content"]}
     return [
         {
             "id": str(call["id"] or f"call_{position}"),
             "type": "function",
             "function": {"name": valid_unicode(call["name"]), "arguments": valid_unicode("".join(call["parts"]))},
+            **call.get("more", {}),
         }
         for position, call in enumerate(calls)
     ]
@@ -77,6 +97,7 @@ class _Draft:
         self.usage: dict[str, Any] = {}
         self.model: Any = None
         self.fingerprint: Any = None
+        self.provider: Any = None
         self.finish_reason: str | None = None
         self.has_choice = False
         self.first_token: float | None = None
@@ -101,6 +122,7 @@ class _Draft:
                 self.usage = dict(usage)
             self.model = event.get("model") or self.model
             self.fingerprint = event.get("system_fingerprint") or self.fingerprint
+            self.provider = event.get("provider") or self.provider
             if choices := event.get("choices"):
                 self._read_choice(choices[0], part)
         except (AttributeError, KeyError, TypeError, ValueError):
@@ -111,6 +133,9 @@ class _Draft:
         message = message or {}
         content = _text(message.get("content") or message.get("refusal"))
         reasoning = _text(message.get("reasoning_content") or message.get("reasoning"))
+        reasoning = reasoning or _thinking(message.get("content"))
+        if usage := choice.get("usage"):
+            self.usage = self.usage | dict(usage)
         if calls := message.get("tool_calls") or []:
             calls = [dict(call, index=n) if part == "message" else dict(call) for n, call in enumerate(calls)]
         if content or reasoning or calls:
@@ -124,14 +149,18 @@ class _Draft:
                 self.logprobs.append(_token(each) | {"top_logprobs": list(map(_token, each.get("top_logprobs") or []))})
         if reason := choice.get("finish_reason"):
             self.finish_reason = valid_unicode(str(reason.get("type") if isinstance(reason, dict) else reason))
+        # A gateway may say "stop" where its provider said worse.
+        native = choice.get("native_finish_reason")
+        if isinstance(native, str) and finish_kind(native) in ("error", "length", "malformed", "content_filter"):
+            self.finish_reason = valid_unicode(native)
 
     def reply(self, sent: float, streamed: bool) -> Reply:
         try:
             calls = tool_calls(self.call_pieces)
-            cached = (self.usage.get("prompt_tokens_details") or {}).get("cached_tokens")
+            cached, written = _cached(self.usage), _written(self.usage)
         except (AttributeError, TypeError):
             raise Failure("bad_response", "The reply's tool calls or token counts have an unknown shape.") from None
-        written = _count(self.usage.get("completion_tokens"))
+        origin = " ".join(filter(None, [str(self.fingerprint or ""), self.provider and f"via {self.provider}"]))
         ttft = tpot = None
         if streamed and self.first_token is not None and self.last_token is not None:
             ttft = self.first_token - sent
@@ -141,15 +170,15 @@ class _Draft:
             content=valid_unicode("".join(self.content)),
             reasoning=valid_unicode("".join(self.reasoning)),
             tool_calls=calls,
-            finish_reason=self.finish_reason,
+            finish_reason=finish_kind(self.finish_reason),
             prompt_tokens=_count(self.usage.get("prompt_tokens")) or None,  # no prompt is empty: 0 is a placeholder
-            cached_tokens=_count(cached),
+            cached_tokens=cached,
             completion_tokens=written,
             logprobs=self.logprobs or None,
             ttft=ttft,
             tpot=tpot,
             model=valid_unicode(str(self.model)) if self.model else None,
-            system_fingerprint=valid_unicode(str(self.fingerprint)) if self.fingerprint else None,
+            system_fingerprint=valid_unicode(origin) or None,
         )
 
 
@@ -179,6 +208,29 @@ def _text(content: Any) -> str:
     if isinstance(content, list):
         return "".join(part["text"] for part in content if part.get("type") == "text")
     return "" + (content or "")  # anything but text raises TypeError
+
+
+def _thinking(content: Any) -> str:
+    parts = [part for part in content if part.get("type") in _THOUGHT_PARTS] if isinstance(content, list) else []
+    return "".join(_text(part.get(part["type"]) or part.get("text")) for part in parts)
+
+
+def _cached(usage: dict[str, Any]) -> int | None:
+    named = [usage.get(name) for name in ("cached_tokens", "prompt_cache_hit_tokens", "cache_read_input_tokens")]
+    counts = map(_count, [(usage.get("prompt_tokens_details") or {}).get("cached_tokens"), *named])
+    return next((count for count in counts if count is not None), None)
+
+
+def _written(usage: dict[str, Any]) -> int | None:
+    """Return the output tokens, thoughts included. Some services count those apart, or only in the total."""
+    prompt, written, total = (_count(usage.get(f"{name}_tokens")) for name in ("prompt", "completion", "total"))
+    thought = _count((usage.get("completion_tokens_details") or {}).get("reasoning_tokens"))
+    if written is None:
+        return None
+    beyond = max(total - prompt - written, 0) if prompt and total else 0
+    if thought is None:
+        return written + beyond
+    return written + thought if thought > written or thought == beyond else written
 
 
 def _token(entry: dict[str, Any]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Support what a server supports. A field counts only if it has an effect, since servers accept what they ignore."""
+"""Find what a server supports. A field counts only if it has an effect, since servers accept what they ignore."""
 
 import secrets
 from collections.abc import AsyncIterator
@@ -9,8 +9,7 @@ import pandas as pd
 
 from ..core import EndpointError, Reply, wait_for
 from .client import Client
-from .dialects import dialect
-from .endpoint import Endpoint
+from .condition import OUTPUT_CAPS, Condition, dialect_of, endpoint_of
 
 Support = tuple[str, str, str]
 _WORDS = "one two three four five six seven eight nine ten " * 4
@@ -24,30 +23,50 @@ _TOOL = {
 }
 
 
-def probe(endpoint: Endpoint) -> pd.DataFrame:
-    """Return a row per feature: `feature, supported, detail`."""
+def probe_settings(condition: Condition) -> dict[str, Any]:
+    """Return the request fields of a condition that can change what the probe finds. The probe sets the others."""
+    own = {"temperature": condition.temperature, "chat_template_kwargs": condition.chat_template_kwargs}
+    probed = (
+        *OUTPUT_CAPS,
+        "min_tokens",
+        "tools",
+        "tool_choice",
+        "logprobs",
+        "top_logprobs",
+        "cache_salt",
+        "cache_prompt",
+    )
+    return {k: v for k, v in {**own, **(condition.extra or {})}.items() if v is not None and k not in probed}
+
+
+def probe(condition: Condition) -> pd.DataFrame:
+    """Return a row per feature, as the server behaves under a condition's settings: `feature, supported, detail`."""
+    endpoint = endpoint_of(condition)
 
     async def find() -> list[Support]:
         async with Client(replace(endpoint, retries=min(endpoint.retries, 1))) as client:
-            return [finding async for finding in _Prober(client).findings()]
+            return [finding async for finding in _Prober(client, condition).findings()]
 
     return pd.DataFrame(wait_for(find), columns=["feature", "supported", "detail"])
 
 
 class _Prober:
-    def __init__(self, client: Client) -> None:
-        self.client = client
+    def __init__(self, client: Client, condition: Condition) -> None:
+        self.client, self.settings = client, probe_settings(condition)
+        self.dialect, self.cap = dialect_of(condition), 2
         # New to the cache, and longer than the blocks that it works in.
         self.question = {"role": "user", "content": f"{secrets.token_hex(8)} Go on counting: {_WORDS * 2}"}
 
     async def ask(self, *history: dict[str, Any], **fields: Any) -> Reply:
-        endpoint = self.client.endpoint
-        cap = dialect(endpoint.preset).max_tokens_field
-        body = {"model": endpoint.model, "messages": [self.question, *history], cap: 2, **fields}
-        return await self.client.send(body, "probe")
+        body = {"model": self.client.endpoint.model, "messages": [self.question, *history], **self.settings, **fields}
+        body = self.dialect.adapted(body | {self.dialect.max_tokens_field: self.cap})
+        return await self.client.send({name: value for name, value in body.items() if value is not None}, "probe")
 
     async def findings(self) -> AsyncIterator[Support]:
         plain = await self.ask()
+        if plain.status == "rejected":  # a reasoning model may refuse a cap that leaves no room to think
+            self.cap = 256
+            plain = await self.ask()
         if plain.status != "ok":
             raise EndpointError(f"Even a plain request to {plain.url} failed: {plain.error}\nCheck model= and preset=.")
         yield "chat", "yes", f"It answers as {plain.model!r}."
@@ -55,7 +74,8 @@ class _Prober:
         if plain.completion_tokens is None:
             yield "output_cap", "unknown", "It gives no token counts."
         else:
-            yield "output_cap", _yes(plain.completion_tokens <= 2), f"A cap of 2 gave {plain.completion_tokens} tokens."
+            written = plain.completion_tokens
+            yield "output_cap", _yes(written <= self.cap), f"A cap of {self.cap} gave {written} tokens."
         warm = await self.ask(stream=True, stream_options={"include_usage": True})
         yield _seen("streaming", warm, warm.ttft is not None, "streamed token")
         scored = await self.ask(logprobs=True, top_logprobs=2)

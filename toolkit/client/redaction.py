@@ -48,6 +48,9 @@ class Redactor:
             call | {"id": self._text(call["id"]), "function": {k: self._text(v) for k, v in call["function"].items()}}
             for call in reply.tool_calls
         ]
+        for call in changes["tool_calls"]:
+            if self._text(signed := json.dumps(call.get("extra_content"))) != signed:
+                del call["extra_content"]
         # Tokens spell a secret out in pieces, so none of them can be kept.
         tokens = reply.logprobs or []
         others = (other for each in tokens for other in each["top_logprobs"])

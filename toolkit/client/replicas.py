@@ -69,6 +69,9 @@ class Replicas:
         self._all, self._concurrency = list(self.by_url.values()), concurrency
         self.homes: dict[Hashable, str] = {}
         """Where each pair is."""
+        self.has_answered = False
+        self.gone_since: float | None = None
+        """When an outage of all replicas began, if there is one."""
         self._slowest = 0.0
         for replica in self._all if len(self._all) > 1 else []:
             when, slowest = _hung.get(replica.url, (-math.inf, 0.0))
@@ -108,7 +111,7 @@ class Replicas:
         """Learn from an attempt."""
         now = time.perf_counter()
         if failure is None:
-            self._slowest = max(self._slowest, now - sent)
+            self._slowest, self.has_answered, self.gone_since = max(self._slowest, now - sent), True, None
         if failure is None or not failure.faults_the_server:
             replica.answered, replica.failures, replica.backoff, replica.due = now, 0, 0.0, -math.inf
             _hung.pop(replica.url, None)

@@ -67,6 +67,14 @@ class Transport:
                     return page.decode(errors="replace")
         return None
 
+    async def is_up(self, url: str) -> bool:
+        """Return whether a server stands behind a URL. Any answer to a GET will do but a gateway's 502 or 503."""
+        with anyio.move_on_after(CONNECT_SECONDS), suppress(aiohttp.ClientError, OSError):
+            options = {"headers": self._headers, "proxy": self._proxies[url], "allow_redirects": False}
+            async with self._http.get(url + "/models", **options) as response:
+                return response.status not in (502, 503)
+        return False
+
     def _failure(self, error: Exception) -> Failure:
         match error:
             case OSError(errno=errno.EMFILE | errno.ENFILE):

@@ -45,7 +45,9 @@ def build_request(
         body["messages"] = salted(messages, condition.salt, case, condition.nonce, sample)
     elif condition.salt == "native":
         body |= dialect.native_salt(salt_value("native", case, condition.nonce))
-    return {name: value for name, value in {**body, **(fields or {}), **extra}.items() if value is not None}
+    return {
+        name: value for name, value in {**dialect.adapted(body), **(fields or {}), **extra}.items() if value is not None
+    }
 
 
 def as_sent(message: Message, dialect: Dialect) -> Message:
@@ -53,6 +55,7 @@ def as_sent(message: Message, dialect: Dialect) -> Message:
     message = FixedMessage(message)
     if (reasoning := message.pop("reasoning_content", None)) and dialect.reasoning_field != "strip":
         message[dialect.reasoning_field] = reasoning
+    dialect.in_history(message)
     return message
 
 

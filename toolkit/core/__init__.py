@@ -3,12 +3,14 @@
 from .arguments import Count, Name, check_choice, check_int, check_number, checked, validate
 from .blocking import wait_for
 from .cache import cache_folder
+from .endings import FINISH_REASONS, finish_kind, without_thoughts
 from .errors import EndpointError, InputError, StoreError, some
 from .exchange import KEY, Exchange, JobKey, Prompt, Reference, RowKey, message_of
 from .messages import Message, calls_text, content_parts, inline, message_text, sent_parts, text_of, valid_unicode
 from .reply import Reply
 
 __all__ = [
+    "FINISH_REASONS",
     "KEY",
     "Count",
     "EndpointError",
@@ -29,6 +31,7 @@ __all__ = [
     "check_number",
     "checked",
     "content_parts",
+    "finish_kind",
     "inline",
     "message_of",
     "message_text",
@@ -38,4 +41,5 @@ __all__ = [
     "valid_unicode",
     "validate",
     "wait_for",
+    "without_thoughts",
 ]

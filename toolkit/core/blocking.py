@@ -1,41 +1,74 @@
 """Waiting for async work from a script or a notebook cell alike."""
 
+import math
 import threading
-from collections.abc import Awaitable, Callable
+import time
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future
-from contextvars import copy_context
+from contextlib import contextmanager
+from contextvars import ContextVar, copy_context
 from typing import TypeVar
 
 import anyio
 
-from .watching import heed_stop
+from .watching import WATCH, heed_stop, notify
 
 T = TypeVar("T")
 SLICE_SECONDS = 0.1
 CLEAN_UP_SECONDS = 5.0
+FINISH_SECONDS = 600.0
+_IN_FLIGHT: ContextVar[set[anyio.CancelScope] | None] = ContextVar("in flight", default=None)
+
+
+@contextmanager
+def in_flight(deadline: float = math.inf) -> Iterator[None]:
+    """Shield a request that is being paid for. Only a second stop, or its deadline on the loop's clock, ends it."""
+    scopes = _IN_FLIGHT.get()
+    with anyio.CancelScope(deadline=deadline, shield=scopes is not None) as scope:
+        scopes = set() if scopes is None else scopes
+        scopes.add(scope)
+        try:
+            yield
+        finally:
+            scopes.discard(scope)
 
 
 def wait_for(work: Callable[[], Awaitable[T]], tick: Callable[[], None] = lambda: None) -> T:
     """Run `work` on a private loop and return its result, calling `tick` on this thread meanwhile.
 
-    A notebook's own loop is busy with the cell, so the work gets a daemon thread. An interrupt cancels it, waits a
-    bounded time for its clean-up, and is then raised. So is a stop of a call that runs in the background.
+    A notebook's own loop is busy with the cell, so the work gets a daemon thread. An interrupt cancels it, waits for
+    what is `in_flight` unless a second one comes, waits a bounded time for its clean-up, and is then raised. So is a
+    stop of a call that runs in the background.
     """
     heed_stop()
     result: Future[T] = Future()
-    stop, ended = threading.Event(), threading.Event()
+    stop, stopped, drop, ended = (threading.Event() for _ in range(4))
+    flying: set[anyio.CancelScope] = set()
 
     async def main() -> None:
+        async def watch() -> None:
+            while True:
+                await anyio.sleep(SLICE_SECONDS / 5)
+                if stop.is_set():
+                    working.cancel()
+                    stopped.set()
+                for scope in flying if drop.is_set() else ():
+                    scope.cancel()
+
+        _IN_FLIGHT.set(flying)
         async with anyio.create_task_group() as group:
-
-            async def watch() -> None:
-                while not stop.is_set():  # noqa: ASYNC110 - the event belongs to another thread
-                    await anyio.sleep(SLICE_SECONDS / 5)
-                group.cancel_scope.cancel()
-
-            group.start_soon(watch)
-            result.set_result(await work())
+            with anyio.CancelScope() as working:
+                group.start_soon(watch)
+                result.set_result(await work())
             group.cancel_scope.cancel()
+
+    def let_finish(seconds: float) -> None:
+        watcher, deadline = WATCH.get(), time.monotonic() + seconds
+        stopped.wait(SLICE_SECONDS)
+        while flying and time.monotonic() < deadline and not (watcher and watcher.drop.is_set()):
+            notify(stop, f"Stopping. Requests in flight, which will be saved: {len(flying)}. Stop again to drop them.")
+            if not ended.wait(SLICE_SECONDS) and watcher is None:
+                tick()
 
     def run() -> None:
         try:
@@ -52,7 +85,13 @@ def wait_for(work: Callable[[], Awaitable[T]], tick: Callable[[], None] = lambda
         while not ended.wait(SLICE_SECONDS):
             heed_stop()
             tick()
+    except KeyboardInterrupt as interrupt:
+        stop.set()
+        let_finish(getattr(interrupt, "grace_seconds", FINISH_SECONDS))
+        raise
     finally:
         stop.set()
+        drop.set()
+        notify(stop, None)
         ended.wait(CLEAN_UP_SECONDS)
     return result.result()

@@ -73,13 +73,32 @@ class Watch:
     """By what is counted, such as "requests"."""
     warnings: dict[str, Warning | str] = field(default_factory=dict)
     stop: threading.Event = field(default_factory=threading.Event)
+    drop: threading.Event = field(default_factory=threading.Event)
+    """A second stop, which does not wait for the requests in flight."""
+    notices: dict[object, str] = field(default_factory=dict)
+    """What the call is waiting for just now."""
     planned: threading.Event = field(default_factory=threading.Event)
     """Set once the call has got as far as its plan, which its store then holds."""
     show: Callable[[bool], None] = lambda last: None
     """Draws the usual progress bar, for a thread that waits."""
 
+    def ask_to_stop(self) -> None:
+        """The first time, let the requests in flight finish. The second time, drop them."""
+        (self.drop if self.stop.is_set() else self.stop).set()
+
 
 WATCH: ContextVar[Watch | None] = ContextVar("watch", default=None)
+NOTICES: ContextVar[dict[object, str] | None] = ContextVar("notices", default=None)
+
+
+def notify(subject: object, text: str | None) -> None:
+    """Tell the progress display what the call is waiting for, or with None that the wait is over."""
+    if (notices := NOTICES.get()) is None:
+        return
+    if text is None:
+        notices.pop(subject, None)
+    else:
+        notices[subject] = text
 
 
 def heed_stop() -> None:

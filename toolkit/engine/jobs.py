@@ -11,6 +11,7 @@ import anyio
 
 from ..client.client import Client, Session
 from ..client.condition import Condition, endpoint_of
+from ..client.hopeless import Refusals
 from ..client.limits import Budget, BudgetSpent
 from ..client.pool import run_tasks
 from ..client.replicas import Affinity
@@ -18,7 +19,7 @@ from ..client.routes import CHAT, Route
 from ..core import JobKey, Reply, RowKey
 from ..store.cases import Case
 from ..store.database import DatabaseError
-from ..store.traffic import last_replicas, tokens_spent
+from ..store.traffic import has_replies, last_replicas, tokens_spent
 from ..store.writer import Writer
 from .calls import send_unless_stored
 from .progress import Progress
@@ -98,7 +99,7 @@ async def run_jobs(
     async def start(job: Job, client: Client) -> None:
         if budget.stopped:
             return
-        session = Session(client, Affinity(job.key[1:], last.get(job.key)), budget)
+        session = Session(client, Affinity(job.key[1:], last.get(job.key)), budget, refusals=refusals[job.key[0]])
         if home := homes.get((client.endpoint.urls, session.affinity.pair)):
             client.replicas.homes.setdefault(session.affinity.pair, home)
         try:
@@ -116,6 +117,7 @@ async def run_jobs(
 
     unserved = iter([job for job in jobs if job.condition.policy is not None])
     served = [job for job in jobs if job.condition.policy is None]
+    refusals = {name: Refusals(has_replies(writer, name)) for name in {job.key[0] for job in served}}
     last, homes = {}, {}
     if any(len(endpoint_of(job.condition).urls) > 1 for job in served):
         for key, url, urls in last_replicas(writer):

@@ -10,7 +10,7 @@ from tqdm import tqdm
 
 from ..core import Reply
 from ..core.html import macros
-from ..core.watching import WATCH, Tally, heed_stop
+from ..core.watching import NOTICES, WATCH, Tally, heed_stop
 
 REDRAW_SECONDS = 0.5  # more often floods a notebook's front end
 LOG_SECONDS = 30.0
@@ -32,7 +32,10 @@ class Progress:
         self._drawn = self._began - REDRAW_SECONDS
         self._display: Any = None
         self._tally: Tally | None = None
+        self._notices: dict[object, str] = {}
+        self._waits_drawn = 0
         if (watch := WATCH.get()) is not None:
+            self._notices = watch.notices
             self._tally = watch.tallies.setdefault(noun, Tally())
             if not self._tally.finished:
                 self._tally.began = self._began
@@ -50,14 +53,18 @@ class Progress:
     def count(self, condition: str, reply: Reply) -> None:
         """Note one finished request."""
         self._statuses[reply.status] += 1
-        self._first_error = self._first_error or reply.error or ""
+        if reply.status != "ok":
+            self._first_error = self._first_error or reply.error or ""
         if self._tally is not None:
             self._tally.count(condition, reply)
 
     def __enter__(self) -> Self:
+        self._outer = NOTICES.set(self._notices)
         return self
 
     def __exit__(self, *_: object) -> None:
+        NOTICES.reset(self._outer)
+        self._notices.clear()
         self.draw(last=True)
 
     def draw(self, last: bool = False) -> None:
@@ -71,16 +78,17 @@ class Progress:
         notebook = in_notebook()
         live = notebook or sys.stderr.isatty()
         now = time.monotonic()
-        if not (self._shown and self.total) or (
-            not last and now - self._drawn < (REDRAW_SECONDS if live else LOG_SECONDS)
-        ):
+        waits = list(self._notices.copy().values())
+        due = last or len(waits) != self._waits_drawn or now - self._drawn >= (REDRAW_SECONDS if live else LOG_SECONDS)
+        if not (self._shown and self.total and due):
             return
-        self._drawn = now
+        self._drawn, self._waits_drawn = now, len(waits)
         statuses = dict(self._statuses)
         done, statuses = sum(statuses.values()), {name: n for name, n in statuses.items() if name != "ok"}
         layout = "{n}/{total} " + self._noun + " [{elapsed}<{remaining}]"
         line = tqdm.format_meter(done, self.total, now - self._began, bar_format=layout)
         line += "".join(f", {n} {name}" for name, n in statuses.items())
+        line += f". {waits[-1]}" if waits else ""
         note = f"\nFirst failure: {self._first_error}" if last and self._first_error else ""
         if notebook:
             self._draw_html(done, line + note)

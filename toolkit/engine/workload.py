@@ -5,7 +5,8 @@ from abc import abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, Protocol, TypeVar
 
-from ..client.condition import EPISODE_SETTINGS, Condition, endpoint_of
+from ..client.condition import EPISODE_SETTINGS, Condition, dialect_of, endpoint_of
+from ..client.probe import probe, probe_settings
 from ..core import InputError
 from ..store.cases import Case
 from ..store.writer import Writer
@@ -74,10 +75,11 @@ class Workload(Protocol):
 
     def probe(self, arms: Sequence[Condition], writer: Writer) -> None:
         """Record what the arms' servers support, for `probe=True`."""
-        new = [arm for arm in arms if writer.noted("probes", arm.name) is None]
-        found = {endpoint: endpoint.probe() for endpoint in set(map(endpoint_of, new))}
-        for arm in new:
-            writer.note("probes", arm.name, found[endpoint_of(arm)].set_index("feature").to_dict("index"))
+        found: dict[object, Any] = {}
+        for arm in (arm for arm in arms if writer.noted("probes", arm.name) is None):
+            if (asked := (endpoint_of(arm), dialect_of(arm), repr(probe_settings(arm)))) not in found:
+                found[asked] = probe(arm).set_index("feature").to_dict("index")
+            writer.note("probes", arm.name, found[asked])
 
 
 def entry_point(workload: type[Workload]) -> Callable[[F], F]:

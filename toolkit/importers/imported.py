@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ..core import Reply
+from ..core import Reply, finish_kind
 from ..files.values import Place
 
 
@@ -25,6 +25,6 @@ def failure(status: str | None, error: str | None, finish_reason: str | None) ->
         return Reply(status=status, error=error or f"It was imported with the status {status!r}.")
     if error:
         return Reply(status="failed", error=error)
-    if finish_reason in ("abort", "error"):
+    if finish_kind(finish_reason) == "error":
         return Reply(status="aborted", error=f"The server gave up on the request (finish reason {finish_reason!r}).")
     return None

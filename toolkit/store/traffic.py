@@ -77,6 +77,12 @@ def last_replicas(writer: Writer) -> Iterator[tuple[JobKey, str, tuple[str, ...]
         yield (condition, case, sample), url, offered.get((launch, condition), ())
 
 
+def has_replies(writer: Writer, condition: str) -> bool:
+    """Return whether any of an arm's requests has succeeded."""
+    query = "SELECT 1 FROM replies WHERE condition = ? AND status = 'ok'"
+    return writer.connection.execute(query, (condition,)).fetchone() is not None
+
+
 def last_served(writer: Writer) -> str | None:
     """Return the arm whose turn came last: "" if that is no one arm, and None if no arm has had a turn."""
     noted = "SELECT json_extract(record, '$.serving.arm') AS arm FROM launches WHERE arm IS NOT NULL ORDER BY id DESC"

@@ -122,9 +122,18 @@ class Live(Generic[T]):
         return self._result
 
     def stop(self) -> None:
-        """Drop the requests in flight, and return once the store is closed. All that has finished is kept."""
-        self._watch.stop.set()
-        self._ended.wait(STOP_SECONDS)
+        """Let the requests in flight finish, save them, and return once the store is closed.
+
+        A second stop, or an interrupt of this one, drops them.
+        """
+        watch = self._watch
+        watch.ask_to_stop()
+        try:
+            while not self._ended.wait(STOP_SECONDS) and watch.notices and not watch.drop.is_set():
+                pass
+        except KeyboardInterrupt:
+            watch.drop.set()
+            raise
 
     def resume(self) -> Self:
         """Make the call again, unless it is running. Only what the store lacks is sent, failed requests included."""

@@ -23,7 +23,7 @@ class Panel:
         self._displays: list[DisplayHandle] = []
         self._following = False
         self.status, self.problem = widgets.HTML(), widgets.HTML()
-        self.stop = widgets.Button(description="Stop", tooltip="Drop the requests in flight. The rest is kept.")
+        self.stop = widgets.Button(description="Stop", tooltip="Save the requests in flight. Click again to drop them.")
         self.resume = widgets.Button(description="Resume", tooltip="Send what the store still lacks.")
         self.stop.on_click(self._stop)
         self.resume.on_click(self._resume)
@@ -71,7 +71,7 @@ class Panel:
     def _refresh(self) -> None:
         status = self._live._status()
         self.status.value = status.as_html()
-        self.stop.disabled = status.state != "running"
+        self.stop.disabled = status.state not in ACTIVE
         self.resume.disabled = status.state in ACTIVE or status.is_complete
 
     def _bundle(self) -> dict[str, Any]:
@@ -79,7 +79,7 @@ class Panel:
         return {**(self.widget._repr_mimebundle_() or {}), **static}
 
     def _stop(self, _: object) -> None:
-        self._live._watch.stop.set()
+        self._live._watch.ask_to_stop()
         with self._lock:
             self._refresh()
 

@@ -88,6 +88,7 @@ class Status:
     def _notices(self) -> list[tuple[str, str]]:
         """Return the heading and text of the error, the warnings and the commonest failures."""
         notices = [("Warning", text) for text in list(self.watch.warnings)[:MOST_FAILURES]]
+        notices += [("Waiting", text) for text in self.watch.notices.copy().values()]
         if (error := self.error) is not None:
             notices.insert(0, (type(error).__name__, "\n".join([str(error), *getattr(error, "__notes__", ())])))
         for (status, message), arms in self._failures()[:MOST_FAILURES]:

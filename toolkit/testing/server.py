@@ -7,6 +7,7 @@ import struct
 import threading
 from collections.abc import Callable, Mapping
 from typing import Any, Self
+from urllib.parse import urlsplit
 
 from aiohttp import web
 
@@ -30,7 +31,7 @@ class ScriptedServer(Shown):
 
     Attributes:
         requests: The body of each chat request so far. `headers` has their headers.
-        pages: Text to serve for GET requests, by path, such as "/metrics".
+        pages: What to serve for GET requests, by path, such as "/metrics": text, a dict to send as JSON, or a status.
         peak: The most requests that were in flight at once.
     """
 
@@ -38,7 +39,7 @@ class ScriptedServer(Shown):
         self.script = script
         self.requests: list[dict[str, Any]] = []
         self.headers: list[Mapping[str, str]] = []
-        self.pages: dict[str, str] = {}
+        self.pages: dict[str, str | dict[str, Any] | int] = {}
         self.peak = 0
         self.url = ""
         self._cache: dict[Any, Any] | None = {} if cache else None
@@ -48,6 +49,21 @@ class ScriptedServer(Shown):
     def endpoint(self, model: str = "scripted", **settings: Any) -> Endpoint:
         """Return an endpoint on this server. It answers to any model name."""
         return Endpoint(self.url, model=model, **settings)
+
+    def go_down(self) -> None:
+        """Refuse new connections and break the open ones, as a server that died does. A script may call it too."""
+        self._loop.call_soon_threadsafe(self._close)
+
+    def come_back(self) -> None:
+        """Listen again, on the same port."""
+        site = web.TCPSite(self._runner, "127.0.0.1", urlsplit(self.url).port, backlog=4096)
+        asyncio.run_coroutine_threadsafe(site.start(), self._loop).result()
+
+    def _close(self) -> None:
+        for site in self._runner.sites:
+            self._closing = self._loop.create_task(site.stop())
+        for connection in self._runner.server.connections if self._runner.server else ():
+            connection.force_close()
 
     def __repr__(self) -> str:
         return f"<A scripted server at {self.url or 'no address yet'}>"
@@ -84,7 +100,9 @@ class ScriptedServer(Shown):
     async def _page(self, request: web.Request) -> web.Response:
         if request.method != "GET" or request.path not in self.pages:
             raise web.HTTPNotFound
-        return web.Response(text=self.pages[request.path])
+        if isinstance(page := self.pages[request.path], int):
+            return web.Response(status=page)
+        return web.Response(text=page if isinstance(page, str) else json.dumps(page))
 
     async def _chat(self, request: web.Request) -> web.StreamResponse:
         body = await request.json()

@@ -95,7 +95,7 @@ def test_a_wrong_url_stops_the_run_and_the_right_one_then_works(chats, server, a
 
 def test_a_server_that_dies_midway_leaves_failed_rows(chats, store):
     with ScriptedServer() as server:
-        endpoint = server.endpoint(concurrency=1)
+        endpoint = server.endpoint(concurrency=1, outage_wait=0)
 
         def script(request):
             for site in server._runner.sites:

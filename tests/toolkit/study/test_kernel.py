@@ -44,6 +44,7 @@ def test_an_interrupt_stops_its_own_cell_and_no_other(kernel, server, tmp_path, 
 
     cell(
         "import pathlib, threading, time\nfrom diptych import toolkit\n"
+        "from diptych.toolkit.core import blocking\nblocking.FINISH_SECONDS = 0.1\n"
         "chats = toolkit.demo_conversations().first_turns(1)[:10]\n"
         f"arms = [toolkit.Condition('a', toolkit.Endpoint({server.url!r}, model='m', concurrency=1))]"
     )

@@ -1,0 +1,64 @@
+"""Telling when a server refuses an arm's settings, so that no request of that arm can succeed."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from .failures import Failure
+from .limits import output_cap
+
+ALIKE = 3  # fewer may be the fault of single rows
+_CONTEXT = re.compile(r"(?:context[ _-](?:length|size|window)|max_model_len|must be <=)\D{0,20}(\d[\d,]*)", re.I)
+_CAP_TOO_LARGE = re.compile(r"max_(completion_)?tokens\S* (cannot be greater|must be (less|at most|<))", re.I)
+_REFUSAL = re.compile(
+    r"support|unknown|unrecogni|unexpected|extra.?(input|forbid)|not (permitted|allowed)|no such|invalid|requires"
+    r"|must be|should be|too (large|small)|greater than|out of range|only",
+    re.IGNORECASE,
+)
+_FIXES = {
+    "seed": "Pass the service's preset=, or extra={'seed': None}.",
+    "max_tokens": "Change max_tokens=, or pass max_tokens_field='max_completion_tokens'.",
+    "max_completion_tokens": "Change max_tokens=, or pass max_tokens_field='max_tokens'.",
+    "temperature": "Pass temperature=None: reasoning models take none.",
+    "top_logprobs": "Pass a lower logprobs= (to a judge, extra={'top_logprobs': 5}), or none.",
+    "logprobs": "Leave logprobs= out, or give a judge another strategy=.",
+    "reasoning_content": "Pass reasoning_field='strip', or the service's preset=.",
+    "tools": "Serve a model and a template that take tools, with the server's tool parser on.",
+}
+
+
+@dataclass(slots=True)
+class Refusals:
+    """One arm's refused requests. Once any of its requests is `accepted`, its settings are known to be sound."""
+
+    accepted: bool = False
+    _counts: Counter[str] = field(default_factory=Counter)
+
+    def fix(self, failure: Failure, body: Mapping[str, Any]) -> str | None:
+        """Count a failure, and return the fix once several requests were refused for one of their settings."""
+        if self.accepted or failure.transient or not (fix := _fix(failure, body)):
+            return None
+        # An overflow's message gives the size of its own prompt.
+        self._counts[kind := fix if failure.status == "context_overflow" else failure.message] += 1
+        return fix if self._counts[kind] >= ALIKE else None
+
+
+def _fix(failure: Failure, body: Mapping[str, Any]) -> str | None:
+    message = failure.message
+    context = _CONTEXT.search(message)
+    if _CAP_TOO_LARGE.search(message) or (context and output_cap(body) >= int(context[1].replace(",", "")) > 0):
+        return "The cap on output leaves no room for a prompt. Lower max_tokens=, or raise the server's context length."
+    if failure.status != "rejected":
+        return None
+    if _REFUSAL.search(message):
+        words = set(re.findall(r"\w+", message.replace("tool choice", "tools")))
+        for name in (*_FIXES, *body):
+            if name in words and name not in ("model", "messages", "prompt"):
+                return f"The server refuses {name}. " + _FIXES.get(
+                    name, f"Leave it out, as with extra={{{name!r}: None}}."
+                )
+    if "model" in message.lower() and re.search(rf"(?<![\w-]){re.escape(str(body.get('model')))}(?![\w-])", message):
+        return f"Check model={body.get('model')!r}."
+    return None
