@@ -73,11 +73,13 @@ def alternatives(token: Token) -> Alternatives | None:
         return None
     ambiguous = {text for text, count in Counter(text for text, _ in listed).items() if count > 1 or _partial(text)}
     highest = max(chances)
+    # vLLM lists the sampled token however unlikely it is, so that one says nothing of the tokens that are unlisted.
+    ranked = [chance for text, chance in listed if text != token.get("token")]
     return Alternatives(
         known={text: chance for text, chance in listed if text not in ambiguous},
         ambiguous=ambiguous,
         top={text for text, chance in listed if chance == highest},
-        ceiling=min(*chances, max(1 - sum(chances), 0) + _ROUNDING),
+        ceiling=min([*ranked, max(1 - sum(chances), 0) + _ROUNDING]),
     )
 
 

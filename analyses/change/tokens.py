@@ -1,7 +1,7 @@
 """How far two arms' replies diverge, beside how far one arm diverges from its own repeat."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -135,6 +135,10 @@ def divergence(
         noise = _differences(arms[sides[0]], arms[sides[1]], *sides)
     failed = {name: failures(arm) for name, arm in arms.items()}
     notes = left_out_note(failed, len(first.keys() ^ second.keys())) + _coverage_notes(change, noise)
+    scales = replies.loc[replies["condition"].isin([baseline, candidate])].get("logprob_temperature")
+    if scales is not None and scales.nunique() > 1:
+        change, noise = ({key: replace(each, kl=()) for key, each in side.items()} for side in (change, noise))
+        notes.append("There is no KL, since the arms' log-probabilities are scaled by different temperatures.")
     return Divergence(
         baseline, candidate, floor, confidence, len(change), failed, _table(change, noise, alpha, seed), tuple(notes)
     )

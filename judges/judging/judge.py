@@ -12,6 +12,7 @@ from pydantic import Field
 
 from ...analyses.showing import Shown
 from ...toolkit.client.condition import Condition
+from ...toolkit.client.dialects import dialect
 from ...toolkit.client.endpoint import Endpoint
 from ...toolkit.client.ray_address import cluster_address
 from ...toolkit.conversations.load import load_conversations
@@ -196,8 +197,11 @@ class Judge(Shown):
 
     def _models(self) -> list[Condition]:
         settings = {"temperature": self.temperature, "max_tokens": self.max_tokens, "extra": self.extra}
-        logprobs = 20 if self.strategy == "logprobs" else None
-        return [Condition("judge", each, logprobs=logprobs, **settings) for each in (self.endpoint, *self.fallbacks)]
+        scored = self.strategy == "logprobs"
+        return [
+            Condition("judge", each, logprobs=dialect(each.preset).most_logprobs if scored else None, **settings)
+            for each in (self.endpoint, *self.fallbacks)
+        ]
 
     def _limit(self) -> int:
         """Some servers cut a long prompt without a word, so a known context is never overfilled."""

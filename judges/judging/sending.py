@@ -10,6 +10,7 @@ from importlib.metadata import version
 from typing import Any
 from weakref import WeakValueDictionary
 
+from ...toolkit.checks.prompts import seems_cut
 from ...toolkit.client.client import Client
 from ...toolkit.client.condition import Condition, dialect_of, endpoint_of, fingerprint
 from ...toolkit.client.pool import Task, run_tasks
@@ -36,9 +37,20 @@ class Call:
     digest: str
     arms: Sequence[str]
     needs_logprobs: bool
+    prompt: str
     on_reply: Callable[[Reply], None] = lambda reply: None
 
     def load(self) -> Reply | None:
+        """A reply to a prompt that the server cut is a failure, and so is asked for again by the next judging."""
+        if (reply := self._stored()) and reply.status == "ok" and seems_cut(self.prompt, reply.prompt_tokens):
+            problem = (
+                f"The server counted {reply.prompt_tokens:,} tokens in a prompt of {len(self.prompt):,} characters, so "
+                "it cut the prompt. Raise its context length, or lower the judge's max_characters=."
+            )
+            return replace(reply, status="context_overflow", error=problem)
+        return reply
+
+    def _stored(self) -> Reply | None:
         """Arms with the same reply make the same request, and share its answer."""
         own = self.writer.call(self.key, self.digest)
         for arm in () if own and own.status == "ok" else [arm for arm in self.arms if arm != self.key.condition]:
@@ -186,7 +198,9 @@ class Sender:
                 rollout = f"{self._stem(unit)}/{slot.subset}/{slot.rollout}"
                 name, body = f"{rollout}/{len(replies)}", _body(condition, rollout, len(replies), request)
                 digest = hashlib.sha256(json.dumps([self._identities[model], name, body]).encode()).hexdigest()[:32]
-                replies[digest] = yield Call(self._writer, each.key, digest, self._arms, self._asking.logprobs), body
+                prompt = request["messages"][0]["content"]
+                call = Call(self._writer, each.key, digest, self._arms, self._asking.logprobs, prompt)
+                replies[digest] = yield call, dialect_of(condition).enforced(body)
                 request = dialogue.send(replies[digest])
         except StopIteration as finished:
             answered = list(replies.values())

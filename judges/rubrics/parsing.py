@@ -12,6 +12,7 @@ from jsonschema.exceptions import best_match
 
 from ...analyses.scores.table import LARGEST_SCORE
 from ...analyses.showing import Shown
+from ...toolkit.core import finish_kind
 from .scanning import Span, key_pattern, verdict_spans
 from .schemas import Field, spelled
 
@@ -37,7 +38,7 @@ class NoVerdict(Exception):
 def parse(reply: Any, finish_reason: str | None, fields: Mapping[str, Field], validator: Any, transcript: str) -> Parse:
     """Return the reply's last verdict. If that one is unsound, an earlier draft does not stand in for it."""
     try:
-        if finish_reason in (*CUT_OFF, "content_filter", "abort", "error"):
+        if finish_kind(finish_reason) in ("length", "content_filter", "repetition", "error"):
             raise NoVerdict(f"The judge was cut off (finish reason {finish_reason!r}).")
         span = own_verdict(reply, fields, transcript)
         output, repairs = _decoded(reply[span.start : span.end], fields)

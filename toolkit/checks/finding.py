@@ -5,6 +5,7 @@ from typing import Literal, NamedTuple
 
 Outcome = Literal["ok", "warning", "unknown"]
 Result = tuple[Outcome, str]
+_ASIDES = ("budget", "logprobs", "logprobs_scaled", "salt_collision", "server_moved", "system_added", "weights")
 
 
 class Finding(NamedTuple):
@@ -26,4 +27,4 @@ def undermines(check: str, load_sensitive: bool = False) -> bool:
     """Return whether a check's warning puts a verdict on a metric in doubt. Any new check's does."""
     if check == "replicas":
         return load_sensitive
-    return check not in ("budget", "logprobs", "salt_collision", "server_moved", "system_added", "weights")
+    return check not in _ASIDES

@@ -112,13 +112,24 @@ def _short(rows: pd.DataFrame, *parts: str) -> pd.Series:
     return too_few | ((more >= FEW_WORDS) & (rows["more_prompt_tokens"] < SLACK * more))
 
 
+def seems_cut(prompt: str, tokens: int | None) -> bool:
+    """Return whether a server counted too few tokens to have read a whole prompt."""
+    if not tokens:
+        return False
+    return tokens < SLACK * _words(prompt) or (tokens > 2000 and _is_round(tokens) and len(prompt) > 5 * tokens)
+
+
+def _is_round(tokens: int) -> bool:
+    """Ollama cuts a prompt to its context length, nearly always a power of two, or lately to two more than half."""
+    return tokens >= 255 and any((tokens + n).bit_count() == 1 for n in (-2, 0, 1))
+
+
 def _cut(rows: pd.DataFrame, arm: Arm) -> Result:
     if rows.empty:
         return "unknown", "The server gave no token counts."
     tokens, limit = rows["prompt_tokens"], arm.endpoint.get("facts", {}).get("context_length")
     longest = int(tokens.max())
-    # Ollama cuts a prompt to exactly its context length, which is nearly always a power of two.
-    at_limit = longest >= limit - 1 if limit else longest >= 255 and any((longest + n).bit_count() == 1 for n in (0, 1))
+    at_limit = (longest >= limit - 1 or longest == limit // 2 + 2) if limit else _is_round(longest)
     full = tokens == longest
     cut = _short(rows, "text") | (full & (at_limit and (bool(limit) or rows.loc[full, "text"].nunique() > 1)))
     if cut.any():

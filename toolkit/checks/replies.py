@@ -4,12 +4,15 @@ from collections.abc import Iterator
 
 import pandas as pd
 
+from ..client.parsing import has_broken_call
+from ..core import FINISH_REASONS, some
 from ..store.reader import UNFINISHED, Arm, Snapshot
 from .finding import Finding, Result
 
 MANY_FAILURES = 0.05
 LARGE_CUT_OFF_GAP = 0.25
 FEW_PROMPTS = 3
+MANY_FAULTS = 0.05
 
 
 def reply_checks(snapshot: Snapshot) -> Iterator[Finding]:
@@ -20,6 +23,8 @@ def reply_checks(snapshot: Snapshot) -> Iterator[Finding]:
         yield Finding("failures", name, *failures(snapshot, name))
         if name != first:
             yield Finding("cut_off", name, *_cut_off(replies, snapshot.replies(first), first))
+        if arm.endpoint and len(replies):
+            yield from (Finding(check, name, *result) for check, result in _faults(replies, arm))
         if rows["sample"].max() > 0 and _temperature(arm) != 0:
             yield Finding("identical_samples", name, *_samples_vary(replies, arm))
         if (cap := arm.settings.get("max_tokens")) is not None:
@@ -53,6 +58,47 @@ def failures(snapshot: Snapshot, name: str, noun: str = "requests") -> Result:
         unlike = f" The first arm had {(baseline['status'] != 'ok').sum()}." if lopsided else ""
         return "warning", f"{detail}{unlike} Running it again retries them. The first: {failed['error'].iloc[0]}"
     return "ok", detail
+
+
+def _faults(replies: pd.DataFrame, arm: Arm) -> Iterator[tuple[str, Result]]:
+    """Yield what is wrong with replies that count as results. Many such point at the server's parsers or limits."""
+    reason, calls = replies["finish_reason"], replies["tool_calls"]
+    called, cap = calls.map(bool).astype(bool), arm.settings.get("max_tokens")
+    malformed = (reason == "malformed") | calls.map(has_broken_call).astype(bool)
+    empty = (replies["content"].fillna("").str.strip() == "") & ~called & ~malformed
+    thinking = int((empty & (replies["reasoning"].fillna("") != "")).sum())
+    early = (reason == "length") & (True if cap is None else (replies["completion_tokens"] < cap - 1).fillna(False))
+    odd = reason.notna() & ~reason.isin([*FINISH_REASONS.values()])
+    faults = {
+        "empty_replies": (
+            empty,
+            MANY_FAULTS,
+            f"hold no answer{f', {thinking} of them only reasoning' if thinking else ''}. "
+            "Check max_tokens=, and the server's parsers for reasoning and tool calls.",
+        ),
+        "malformed_calls": (
+            malformed,
+            MANY_FAULTS,
+            "hold a tool call that cannot be parsed. Check max_tokens=, the server's tool parser, and stream=.",
+        ),
+        "context_full": (
+            early,
+            LARGE_CUT_OFF_GAP,
+            "were cut off by a limit that the condition did not set. Set max_tokens=, or raise the context length.",
+        ),
+        "filtered": (
+            reason.isin(["content_filter", "repetition"]),
+            MANY_FAULTS,
+            "were stopped by the server's filter for content or repetition.",
+        ),
+        "finish_reason": (odd, 0, f"have an unknown finish reason, {some(reason[odd])}. They may be unfinished."),
+    }
+    for check, (flags, many, text) in faults.items():
+        if count := int(flags.sum()):
+            yield (
+                check,
+                ("warning" if count >= many * len(replies) else "ok", f"{count} of {len(replies)} replies {text}"),
+            )
 
 
 def _cut_off(replies: pd.DataFrame, baseline: pd.DataFrame, first: str) -> Result:

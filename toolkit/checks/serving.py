@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..core import KEY, some
+from ..core import KEY
 from ..store.reader import Arm, Snapshot
 from .finding import Finding, Result, worst
+from .identity import Answerer, identity_checks
 from .replies import sign_test, texts
+from .settings import FEW_REPLIES, NEARLY_ALL, setting_checks
 from .traffic import traffic_checks
 
-FEW_REPLIES = 4
-NEARLY_ALL = 0.9
 SAME_LOGPROB = 0.02  # batching moves a log-probability by less than this, and other weights by more
 
 
@@ -26,13 +26,13 @@ def serving_checks(snapshot: Snapshot) -> Iterator[Finding]:
     for arm in snapshot.arms.values():
         if "tensor_types" in (facts := arm.endpoint.get("facts", {})):
             yield Finding("weights", arm.name, *_weights(facts))
-        if len(builds := snapshot.replies(arm.name)["system_fingerprint"].dropna().unique()) > 1:
-            detail = f"The replies came from {len(builds)} builds or configurations of the server: {some(builds)}."
-            yield Finding("server_changed", arm.name, "warning", detail)
         if arm.endpoint and arm.served not in served:
             if results := [_distinct(snapshot, outputs, arm, other) for other in reversed(served.values())]:
                 yield Finding("same_model", arm.name, *worst(results))
             served[arm.served] = arm
+    answerers = [Answerer.of(snapshot, arm) for arm in snapshot.arms.values() if arm.endpoint]
+    yield from identity_checks(snapshot, answerers, lambda one, other: outputs.compared(one, other)[2])
+    yield from setting_checks(snapshot, answerers, outputs.compared)
     yield from traffic_checks(snapshot)
 
 
@@ -85,6 +85,19 @@ class _Outputs:
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
         self._tokens: dict[int, np.ndarray] = {}
+
+    def compared(self, one: Arm, other: Arm) -> tuple[int, int, bool | None]:
+        """Return how many replies differ, of how many, and whether that is beyond the noise, or None if unknown."""
+        pairs = self.differing(one.name, other.name)
+        differing = int(pairs.sum())
+        repeat = next((each for each in self._snapshot.arms.values() if each.repeat_of in (one.name, other.name)), None)
+        if len(pairs) < FEW_REPLIES or (differing and repeat is None):
+            return differing, len(pairs), None
+        noise = self.differing(repeat.name, repeat.repeat_of or "") if repeat else pairs
+        if differing and sign_test(noise.sum(), noise.sum() + differing) < 0.05:
+            return differing, len(pairs), True
+        # Where a repeat differs nearly always, or never, this count can't tell an effect from none.
+        return differing, len(pairs), False if not differing or differing <= noise.sum() < len(noise) / 2 else None
 
     def differing(self, one: str, other: str) -> np.ndarray:
         """Return, for each request that both arms answered, whether the text or its log-probabilities differ."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import pandas as pd
 
 from ..store.reader import UNFINISHED, Arm, Snapshot
-from ..store.traffic import OUT_OF_BUDGET
+from ..store.traffic import OUT_OF_BUDGET, STALE
 from .finding import Finding, Result
 
 MANY_MOVES = 0.01
@@ -13,12 +13,16 @@ MANY_APART = 0.05
 
 
 def traffic_checks(snapshot: Snapshot) -> Iterator[Finding]:
-    """Yield findings on each arm that had several replicas, or that a budget left unfinished."""
+    """Yield findings on each arm that had several replicas, that a budget left unfinished, or that is stale."""
     stops = [launch for launch in snapshot.launches if launch["outcome"] == OUT_OF_BUDGET]
     stopped = {launch["launch"]: launch["token_budget"] for launch in stops}
+    latest = snapshot.launches[-1] if snapshot.launches else {}
     for name, arm in snapshot.arms.items():
         if len(set(arm.urls)) > 1 and len(replies := snapshot.replies(name)):
             yield Finding("replicas", name, *_replicas(snapshot, arm, replies))
+        if latest.get(STALE) and any(each["name"] == name for each in latest["conditions"]):
+            detail = "The latest `diptych run` sent nothing, so these are an earlier run's replies. Pass it --fresh."
+            yield Finding("stale", name, "warning", detail)
         if stopped:
             rows = snapshot.planned(name)
             unsent = rows.loc[rows["status"].isin(UNFINISHED) & rows["launch"].isin(list(stopped)), "launch"]

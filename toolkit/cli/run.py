@@ -20,17 +20,21 @@ INCOMPLETE = 3
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("study", type=Path, help="a YAML file; it can name Python code, so run only one that you trust")
     parser.add_argument("--check", action="store_true", help="check it and estimate its requests, but send nothing")
+    parser.add_argument("--fresh", action="store_true", help="send everything again; the old store is renamed and kept")
 
 
 def run(options: argparse.Namespace) -> int:
-    from ..store.traffic import OUT_OF_BUDGET
+    from ..store.database import is_store
+    from ..store.traffic import OUT_OF_BUDGET, set_aside
     from ..study.running import carry_out, checked_study
 
     study = checked_study(options.study)
     if options.check:
-        _forecast(study)
+        _forecast(study, options.fresh)
         return 0
-    finished = carry_out(study)
+    if options.fresh and is_store(store := study.arguments["store"]):
+        print(f"The earlier store is now {set_aside(store.resolve())}.")
+    finished = carry_out(study, _say_what_was_reused)
     print(finished)
     missing = _summarise(study, finished)
     print(f"\nThe store is {finished.path}.")
@@ -43,15 +47,24 @@ def run(options: argparse.Namespace) -> int:
     return INCOMPLETE if missing else 0
 
 
-def _forecast(study: "Study") -> None:
+def _say_what_was_reused(run: "Run") -> None:
+    from ..store.traffic import note_if_stale
+
+    new, reused = note_if_stale(run.path)
+    if reused:
+        sent = f"{new:,} replies are new, and {reused:,}" if new else f"Nothing new: all {reused:,} replies"
+        print(f"{sent} are from an earlier run. To test a new build, pass --fresh.\n")
+
+
+def _forecast(study: "Study", fresh: bool) -> None:
     from ... import judges
     from ...analyses.arguments import listing
     from ..study.forecast import forecast
 
     # What a store holds of the embedded model is told by its weights, which only serving it would show.
     embedded = bool(study.endpoints.models)
-    print(forecast(study.call, **study.arguments | ({"store": None} if embedded else {})))
-    if embedded and study.arguments["store"].exists():
+    print(forecast(study.call, **study.arguments | ({"store": None} if embedded or fresh else {})))
+    if embedded and not fresh and study.arguments["store"].exists():
         print("The embedded model was not started, so what the store already holds is not taken off.")
     for judge in (each.scorer for each in study.scorers if isinstance(each.scorer, judges.Judge)):
         print(f"Not counted: the judge {judge.name!r}, with {judge._strategy().rollouts} rollouts for each reply.")

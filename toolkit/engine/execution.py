@@ -8,6 +8,7 @@ from ... import analyses
 from ..client.condition import Condition, endpoint_of, fingerprint
 from ..client.counters import cache_counters
 from ..client.endpoint import api_key
+from ..client.identity import describe
 from ..core import wait_for
 from ..store.cases import Case
 from ..store.traffic import last_served, note_budget_stop, note_raised_budget, tokens_spent
@@ -17,6 +18,8 @@ from .plan import Plan, shuffled_items
 from .progress import Progress
 from .stopping import has_verdict, planned_looks
 from .workload import Workload
+
+NOTHING_SENT = "Nothing was sent: the store already holds these results. For new replies, use a new store."
 
 
 def execute(work: Workload) -> Any:
@@ -48,7 +51,7 @@ def execute(work: Workload) -> Any:
         for job in missing:
             planned[job.condition.name] += job.case.turns - len(job.done)
         spent = None
-        with Progress(planned, plan.progress, kind._rows_are) as progress:
+        with Progress(planned, plan.progress, kind._rows_are, idle=NOTHING_SENT) as progress:
             for look, stage in enumerate(stages):
                 if look:
                     if has_verdict(run, plan, looks[look - 1]):
@@ -56,7 +59,7 @@ def execute(work: Workload) -> Any:
                     with writer.transaction():
                         writer.plan(job.key for job in stage)
                 if not _send(stage, work, writer, progress):
-                    spent = tokens_spent(writer)
+                    spent, progress.idle = tokens_spent(writer), ""
                     break
     if spent is not None:
         note_budget_stop(path, writer.launch)
@@ -83,12 +86,14 @@ def _send(jobs: list[Job], work: Workload, writer: Writer, progress: Progress) -
         served = [arm for arm in arms if arm.policy is None]
         if plan.probe:
             work.probe(served, writer)
+        _note_servers(served, writer)
         if not batch:
             continue
         watched = served if plan.cache_metrics else []
         before = [wait_for(partial(cache_counters, endpoint_of(arm))) for arm in watched]
         sending = partial(run_jobs, batch, work.perform, writer, progress, plan.cluster, plan.token_budget)
         finished = wait_for(sending, progress.draw)
+        _note_servers(served, writer)
         for arm, start in zip(watched, before, strict=True):
             end = wait_for(partial(cache_counters, endpoint_of(arm)))
             if start is not None and end is not None and 0 <= end[0] - start[0] <= end[1] - start[1]:
@@ -97,6 +102,14 @@ def _send(jobs: list[Job], work: Workload, writer: Writer, progress: Progress) -
         if not finished:
             return False
     return True
+
+
+def _note_servers(arms: list[Condition], writer: Writer) -> None:
+    """Record what the arms' servers say of themselves just now, for the checks on who answered."""
+    for arm, by_url in zip(arms, wait_for(partial(describe, list(map(endpoint_of, arms)))), strict=True):
+        known = writer.noted("servers", arm.name) or []
+        if new := [each for url, said in by_url.items() if said and (each := {"url": url, **said}) not in known]:
+            writer.note("servers", arm.name, known + new)
 
 
 def _take_turn(arms: list[Condition], plan: Plan, writer: Writer) -> None:

@@ -23,9 +23,10 @@ class Progress:
     runs in the background draws nothing, and its counts go to its watcher.
     """
 
-    def __init__(self, planned: Mapping[str, int], shown: bool, noun: str = "requests") -> None:
+    def __init__(self, planned: Mapping[str, int], shown: bool, noun: str = "requests", idle: str = "") -> None:
         self.total, self._noun = sum(planned.values()), noun
-        self._shown = shown
+        self._shown, self.idle = shown, idle
+        """What to say if it ends with nothing done."""
         self._statuses: Counter[str] = Counter()
         self._first_error = ""
         self._began = time.monotonic()
@@ -62,10 +63,13 @@ class Progress:
         self._outer = NOTICES.set(self._notices)
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, error: object, *_: object) -> None:
         NOTICES.reset(self._outer)
         self._notices.clear()
-        self.draw(last=True)
+        if self.idle and self._shown and not (error or self._statuses or self._tally):
+            print(self.idle, file=sys.stdout if in_notebook() else sys.stderr, flush=True)
+        else:
+            self.draw(last=True)
 
     def draw(self, last: bool = False) -> None:
         """Show the counts, unless that was done a moment ago. In the background, heed a stop instead."""

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -12,7 +12,9 @@ import pandas as pd
 from ... import analyses
 from ...analyses.comparing.gate import doubt
 from ..checks.finding import Finding, undermines
-from ..core import KEY, InputError, StoreError
+from ..checks.identity import Answerer
+from ..checks.settings import logprob_temperature
+from ..core import KEY, InputError, StoreError, some, without_thoughts
 from ..scorers.scorer import AnyScorer, RunScorer
 from ..scorers.scoring import (
     apply_scorers,
@@ -23,7 +25,7 @@ from ..scorers.scoring import (
     traits_of,
     unanswered,
 )
-from ..store import results
+from ..store import exclusions, results
 from ..store.labels import read_labels
 from ..store.reader import Arm, Snapshot, read_contents, read_snapshot
 from ..store.results import read_traits
@@ -82,6 +84,9 @@ class Run:
             rows["repeat_of"] = rows["condition"].map(repeats)
         if seeded := [name for name, arm in snapshot.arms.items() if _shares_a_seed(arm)]:
             rows["shared_seed"] = rows["condition"].isin(seeded)
+        scored = [Answerer.of(snapshot, arm) for arm in snapshot.arms.values() if "logprobs" in arm.settings]
+        if {*(scales := {each.arm.name: logprob_temperature(snapshot, each) for each in scored}).values()} - {1}:
+            rows["logprob_temperature"] = rows["condition"].map(scales)
         return with_metadata(rows, snapshot)
 
     def score(self, *scorers: AnyScorer) -> pd.DataFrame:
@@ -140,6 +145,20 @@ class Run:
         for caveat in dict.fromkeys(sharing_caveats(snapshot).values()):
             warnings.warn(caveat, stacklevel=2)
         return performance(snapshot)
+
+    def exclude(self, items: Any = None, conditions: Any = None, metrics: Any = None) -> None:
+        """Leave items, conditions or metrics out of all results. Nothing is deleted, and verdicts say what is left out.
+
+        Each argument takes a name or a list, which adds to earlier calls. An empty list brings all of its kind back,
+        and `run.exclude()` brings back everything. `run.record()["excluded"]` has the names.
+        """
+        given = {"items": items, "conditions": conditions, "metrics": metrics}
+        changes = {
+            kind: list(map(str, [names] if isinstance(names, str) or not isinstance(names, Iterable) else names))
+            for kind, names in given.items()
+            if names is not None
+        }
+        exclusions.exclude(self.path, changes or dict.fromkeys(given, ()))
 
     def claim(self, *hypotheses: "Hypothesis") -> None:
         """Enter claims in the store's ledger, which records whether each came before its data."""
@@ -207,6 +226,8 @@ class Run:
         if named:
             answered = reader.snapshot.rows[reader.snapshot.rows["status"] == "ok"]
             exchanges = reader.exchanges(answered, any(map(may_read_logprobs, simple)))
+            # Imported replies, and those of earlier releases, may still hold their thoughts.
+            exchanges = (each._replace(reply=without_thoughts(each.reply)) for each in exchanges)
             for name, part in zip(named, apply_scorers(named, exchanges), strict=True):
                 parts.append(part)
                 traits[name] |= unanswered(part)
@@ -225,6 +246,9 @@ class Run:
 
     def _table(self, reader: Reader, scored: pd.DataFrame, traits: dict[str, dict[str, Any]]) -> pd.DataFrame:
         snapshot = reader.snapshot
+        left_out = snapshot.meta.get(exclusions.EXCLUDED, {}).get("metrics", ())
+        if not (traits := {name: each for name, each in traits.items() if name not in left_out}):
+            raise InputError(f"These metrics are excluded: {some(left_out)}. run.exclude(metrics=[]) brings them back.")
         table = with_metadata(score_table(snapshot.rows, scored, list(traits)), snapshot)
         for trait in ("unit", "bounds", "higher_is_better"):
             if values := {name: each[trait] for name, each in traits.items() if trait in each}:
@@ -245,7 +269,7 @@ class Run:
         snapshot = reader.snapshot
         # A verdict counts failures itself.
         warned = [each for each in reader.findings() if each.outcome == "warning" and each.check != "failures"]
-        sharing, caveats = sharing_caveats(snapshot), {}
+        sharing, left_out, caveats = sharing_caveats(snapshot), _exclusion_notes(snapshot), {}
         for (name, arm), (metric, described) in product(snapshot.arms.items(), traits.items()):
             timed, grave, mild = bool(described.get("load_sensitive")), [], []
             for check, _, _, detail in (each for each in warned if each.condition == name):
@@ -256,10 +280,19 @@ class Run:
             mild += [_SHARED_SEED] if _shares_a_seed(arm) else []
             mild += filter(None, [described.get("caveats", {}).get(name)])
             grave += [doubt("shared_server", sharing[name])] if timed and name in sharing else []
-            notes = [*grave, mild and f'On "{name}": {" ".join(mild)}', described.get("caveat")]
+            notes = [*grave, mild and f'On "{name}": {" ".join(mild)}', described.get("caveat"), *left_out]
             if text := " ".join(filter(None, notes)):
                 caveats[name, metric] = text
         return caveats
+
+
+def _exclusion_notes(snapshot: Snapshot) -> list[str]:
+    """Items that are chosen after seeing their scores can give any verdict, so leaving them out undermines it."""
+    notes = {
+        kind: f"run.exclude left out {len(names):,} of the {kind}: {some(names)}."
+        for kind, names in snapshot.meta.get(exclusions.EXCLUDED, {}).items()
+    }
+    return [doubt("excluded", note) if kind == "items" else note for kind, note in notes.items()]
 
 
 def _shares_a_seed(arm: Arm) -> bool:

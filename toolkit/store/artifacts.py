@@ -8,6 +8,7 @@ from typing import Any
 from ..core import RowKey
 from .codecs import packed, unpacked
 from .database import edited, opened
+from .exclusions import KEPT
 
 
 def save_artifact(connection: sqlite3.Connection, kind: str, row: RowKey, value: Any) -> None:
@@ -25,6 +26,6 @@ def save_artifacts(path: Path, values: Mapping[tuple[str, RowKey], Any]) -> None
 def read_artifacts(path: Path, kind: str, case: str | None = None) -> dict[RowKey, Any]:
     """Return every row's value of one kind, or only those of the cases with this id or item."""
     query = "SELECT condition, case_id, sample, turn, value FROM artifacts WHERE kind = ?1"
-    query += " AND (?2 IS NULL OR case_id IN (SELECT id FROM cases WHERE ?2 IN (id, item)))"
+    query += f" AND {KEPT} AND (?2 IS NULL OR case_id IN (SELECT id FROM cases WHERE ?2 IN (id, item)))"
     with opened(path) as connection:
         return {RowKey(*key): unpacked(value) for *key, value in connection.execute(query, (kind, case))}

@@ -11,6 +11,7 @@ from ..core import Reply, RowKey, StoreError
 from .artifacts import save_artifact
 from .cases import Case
 from .database import opened
+from .exclusions import EXCLUDED, change_excluded
 from .labels import copy_labels
 from .reader import Contents
 from .results import stored_traits
@@ -69,7 +70,10 @@ def copy_arms(path: Path, contents: Contents, names: Mapping[str, str], writer: 
     target = writer.connection
     (offset,) = target.execute("SELECT coalesce(max(id), 0) FROM launches").fetchone()
     for key, value in contents.meta.items():
-        writer.fix(key, value, f"cannot join runs whose {key} differs.")
+        if key == EXCLUDED:  # its excluded arms are not copied
+            change_excluded(target, {kind: listed for kind, listed in value.items() if kind != "conditions"})
+        else:
+            writer.fix(key, value, f"cannot join runs whose {key} differs.")
     for each in contents.launches:
         record = _renamed(each, names)
         row = (record.pop("launch") + offset, record.pop("started"), record.pop("outcome"), json.dumps(record))
@@ -96,10 +100,10 @@ def copy_arms(path: Path, contents: Contents, names: Mapping[str, str], writer: 
 
 
 def _renamed(launch: Mapping[str, Any], names: Mapping[str, str]) -> dict[str, Any]:
-    record = dict(launch)
+    record = {key: value for key, value in launch.items() if key != "serving"}
     record["conditions"] = [
         each | {"name": names[each["name"]]} for each in launch.get("conditions", []) if each["name"] in names
     ]
-    for key in {"probes", "cache_counters"} & launch.keys():
+    for key in {"probes", "cache_counters", "servers"} & launch.keys():
         record[key] = {names[name]: value for name, value in launch[key].items() if name in names}
     return record

@@ -15,6 +15,7 @@ import pandas as pd
 from ..core import KEY, JobKey, Reply, RowKey
 from .cases import Case, data_hash, unpack
 from .database import opened
+from .exclusions import EXCLUDED
 
 REPLY_COLUMNS = [
     *("status", "error", "content", "reasoning", "tool_calls", "finish_reason"),
@@ -190,6 +191,9 @@ def read_snapshot(path: Path, moves: bool = False) -> Snapshot:
     rows["tool_calls"] = pd.Series(calls, dtype=object)
     rows.loc[rows["status"] != "ok", ["content", "reasoning"]] = None
     _restore_zero_hits(rows)
+    if left_out := contents.meta.get(EXCLUDED):
+        dropped = rows["condition"].isin(left_out.get("conditions", ())) | rows["item"].isin(left_out.get("items", ()))
+        rows = rows[~dropped].reset_index(drop=True)
     return Snapshot(**vars(contents), path=path, cases=cases, rows=rows)
 
 
@@ -217,6 +221,7 @@ def _contents(connection: sqlite3.Connection) -> Contents:
     arms = {
         name: Arm(name, json.loads(settings), endpoints.get(name, {}), model, repeat_of)
         for name, settings, model, repeat_of in connection.execute(query)
+        if name not in meta.get(EXCLUDED, {}).get("conditions", ())
     }
     hashes = [(case, digest) for case, digest in connection.execute("SELECT id, hash FROM cases")]
     return Contents(meta, arms, launches, data_hash(hashes))

@@ -11,6 +11,7 @@ import pandas as pd
 
 from ..core import KEY
 from .database import edited, opened
+from .exclusions import KEPT, excluded
 
 if TYPE_CHECKING:
     from ...analyses import Hypothesis
@@ -24,8 +25,8 @@ def save_scores(path: Path, scored: pd.DataFrame, traits: Mapping[str, Mapping[s
         for metric, described in traits.items():
             upsert = "INSERT INTO metrics VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET traits = ?2"
             connection.execute(upsert, (metric, json.dumps(described)))
-            connection.execute("DELETE FROM scores WHERE metric = ?", (metric,))
-        insert = "INSERT INTO scores (condition, case_id, sample, turn, metric, score, status) VALUES (?,?,?,?,?,?,?)"
+            connection.execute(f"DELETE FROM scores WHERE metric = ? AND {KEPT}", (metric,))
+        insert = "REPLACE INTO scores (condition, case_id, sample, turn, metric, score, status) VALUES (?,?,?,?,?,?,?)"
         columns = (scored[name].tolist() for name in (*KEY, "metric", "score", "status"))
         connection.executemany(insert, zip(*columns, strict=True))
 
@@ -33,14 +34,16 @@ def save_scores(path: Path, scored: pd.DataFrame, traits: Mapping[str, Mapping[s
 def read_scores(path: Path) -> tuple[pd.DataFrame, dict[str, dict[str, Any]]]:
     """Return the stored scores, and each metric's traits."""
     with opened(path) as connection:
-        rows = connection.execute("SELECT condition, case_id, sample, turn, metric, score, status FROM scores")
-        return pd.DataFrame(map(tuple, rows), columns=[*KEY, "metric", "score", "status"]), stored_traits(connection)
+        query = f"SELECT condition, case_id, sample, turn, metric, score, status FROM scores WHERE {KEPT}"
+        scores = pd.DataFrame(map(tuple, connection.execute(query)), columns=[*KEY, "metric", "score", "status"])
+        traits = _kept_traits(connection)
+    return scores[scores["metric"].isin(list(traits))], traits
 
 
 def read_traits(path: Path) -> dict[str, dict[str, Any]]:
     """Return what is known of each stored metric, such as its unit."""
     with opened(path) as connection:
-        return stored_traits(connection)
+        return _kept_traits(connection)
 
 
 def first_reply_times(path: Path, conditions: Sequence[str]) -> list[float | None]:
@@ -85,6 +88,11 @@ def read_claims(path: Path) -> list[tuple[dict[str, Any], float, bool]]:
     with opened(path) as connection:
         rows = connection.execute("SELECT * FROM claims ORDER BY rowid").fetchall()
     return [(json.loads(hypothesis), at, bool(before_data)) for hypothesis, at, before_data in rows]
+
+
+def _kept_traits(connection: sqlite3.Connection) -> dict[str, dict[str, Any]]:
+    left_out = excluded(connection).get("metrics", ())
+    return {name: traits for name, traits in stored_traits(connection).items() if name not in left_out}
 
 
 def stored_traits(connection: sqlite3.Connection) -> dict[str, dict[str, Any]]:

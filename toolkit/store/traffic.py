@@ -1,18 +1,21 @@
 """What earlier launches leave to the next: where each conversation was, and the tokens that were spent."""
 
 import json
+import time
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..core import JobKey, RowKey, StoreError
 from .cases import Case
-from .database import edited, opened
+from .database import edited, opened, owned
 from .reader import urls_of
 from .results import PLANNED_ITEMS
 from .writer import Writer
 
 OUT_OF_BUDGET = "stopped by its token budget"
+STALE = "sent_nothing"
 
 _MOVES = """(
     SELECT count(*) FROM replies AS moves WHERE moves.turn > cases.turns
@@ -95,6 +98,28 @@ def note_budget_stop(path: Path, launch: int) -> None:
     """Record why a launch ended."""
     with edited(path) as connection:
         connection.execute("UPDATE launches SET outcome = ? WHERE id = ?", (OUT_OF_BUDGET, launch))
+
+
+def note_if_stale(path: Path) -> tuple[int, int]:
+    """Return how many of its replies the latest launch got and how many it reused, and mark it if it got none."""
+    query = """SELECT total(replies.launch = jobs.launch), total(replies.launch != jobs.launch)
+        FROM replies JOIN jobs USING (condition, case_id, sample)
+        WHERE status = 'ok' AND jobs.launch = (SELECT max(id) FROM launches)"""
+    with edited(path) as connection:
+        new, reused = map(int, connection.execute(query).fetchone())
+        if reused and not new:
+            mark = f"UPDATE launches SET record = json_set(record, '$.{STALE}', json('true'))"
+            connection.execute(f"{mark} WHERE id = (SELECT max(id) FROM launches)")
+    return new, reused
+
+
+def set_aside(path: Path) -> Path:
+    """Rename a store after the time of its last change, so that its path is free. A live one is refused."""
+    stamp = time.strftime("%Y-%m-%d-%H%M%S", time.localtime(path.stat().st_mtime))
+    with owned(path):  # which also takes a crashed run's journal into the file
+        pass
+    names = (path.with_stem(f"{path.stem}.{stamp}{f'-{n}' if n else ''}") for n in count())
+    return path.rename(next(name for name in names if not name.exists()))
 
 
 def note_raised_budget(writer: Writer, budget: int | None) -> None:

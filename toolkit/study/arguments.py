@@ -105,7 +105,7 @@ def name_of(setting: Setting) -> str:
 
 def chosen(setting: Setting, known: Collection[str], noun: str) -> str:
     """Return a name that must be one of those known."""
-    if (name := name_of(setting)) in known:
+    if (name := filled(setting)) in known:
         return name
     for each in known:  # an accent can be typed in two ways that look the same
         if unicodedata.normalize("NFC", each) == unicodedata.normalize("NFC", name):
@@ -118,6 +118,12 @@ def expanded(setting: Setting) -> str:
     text = name_of(setting)
     if re.search(r"\$[{A-Z]", VARIABLE.sub("", text)):
         raise setting.error(f"In {setting.key}, write an environment variable as ${{NAME}}, with no default.")
+    return filled(setting, text)
+
+
+def filled(setting: Setting, text: str | None = None) -> str:
+    """Do as `expanded` does, for a name, in which any other dollar sign is just that. `text` replaces the value."""
+    text = name_of(setting) if text is None else text
     if unset := [name for name in VARIABLE.findall(text) if not os.environ.get(name)]:
         raise setting.error(f"The environment variable {unset[0]} is not set. Set it, or write the value here.")
     return VARIABLE.sub(lambda found: os.environ[found[1]], text)
@@ -154,8 +160,8 @@ def _refuse_unfinished(setting: Setting) -> None:
     text = "" if setting.key == "api_key_env" else setting.text or ""
     if len(text.split()) == 1 and (variable := VARIABLE.search(text)):
         raise setting.error(
-            f"{variable[0]} would be sent as it stands: only a path, URL, header or cluster address is filled in from "
-            f"the environment. Write the value of {setting.key} here."
+            f"{variable[0]} would be sent as it stands: only a path, URL, header, cluster address, model or "
+            f"condition's name is filled in from the environment. Write the value of {setting.key} here."
         )
 
 

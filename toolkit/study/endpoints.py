@@ -41,11 +41,11 @@ class Endpoints:
         if "local" in setting.fields():
             return self._local(setting, used)
         if not used:  # its variables need not be set
-            arguments(
-                setting, Endpoint, "An endpoint", {"url": Setting.entries, "headers": _named_headers, "local": name_of}
-            )
+            readers = {"url": Setting.entries, "model": name_of, "headers": _named_headers, "local": name_of}
+            arguments(setting, Endpoint, "An endpoint", readers)
             return Endpoint(STAND_IN, "unused")
-        endpoint = made(setting, Endpoint, "An endpoint", {"url": _urls, "headers": _headers, "local": name_of})
+        readers = {"url": _urls, "model": expanded, "headers": _headers, "local": name_of}
+        endpoint = made(setting, Endpoint, "An endpoint", readers)
         with located(setting):
             api_key(endpoint)
         return endpoint

@@ -1,5 +1,6 @@
 """Running a study file from start to finish."""
 
+from collections.abc import Callable
 from contextlib import ExitStack
 from itertools import groupby
 
@@ -27,7 +28,7 @@ def checked_study(path: FilePath) -> Study:
     return study
 
 
-def carry_out(study: Study) -> Run:
+def carry_out(study: Study, before_scoring: Callable[[Run], None] = lambda run: None) -> Run:
     """Run a checked study."""
     with importing_from(study.folder), ExitStack() as servers:
         for model in study.endpoints.models.values():
@@ -35,7 +36,7 @@ def carry_out(study: Study) -> Run:
         if study.endpoints.models:
             study.endpoints.serving = True
             study.prepare()
-        run = study.call(**study.arguments)
+        before_scoring(run := study.call(**study.arguments))
         # Rules go together, and the others one by one, so that a judge that fails costs no other its scores.
         scorers = (each.scorer for each in study.scorers)
         for _, group in groupby(scorers, lambda each: isinstance(each, RunScorer) and id(each)):

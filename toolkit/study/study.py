@@ -23,6 +23,7 @@ from .arguments import (
     arguments,
     chosen,
     expanded,
+    filled,
     folder_of,
     located,
     made,
@@ -99,8 +100,9 @@ class Study:
 
         readers = {"endpoint": self.endpoints.get, "policy": policy, "fallback": policy}
         if setting.is_mapping:
-            return [made(each, Condition, "A condition", readers, name=name) for name, each in setting.fields().items()]
-        return [made(each, Condition, "A condition", readers) for each in setting.entries()]
+            named = setting.fields().items()
+            return [made(each, Condition, "A condition", readers, name=filled(each, name)) for name, each in named]
+        return [made(each, Condition, "A condition", readers | {"name": filled}) for each in setting.entries()]
 
     def _between(self, setting: Setting) -> Callable[[Condition], object]:
         return self._plugins.function(setting, "step between arms", {"restart": self.endpoints.restart}, "condition")

@@ -1,0 +1,94 @@
+"""Checks that a setting had an effect. Servers accept fields that they drop, and the arms then come out "equivalent"."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from ..client.dialects import PRESETS
+from ..store.reader import Arm, Snapshot
+from .finding import Finding, Result, worst
+from .identity import Answerer
+
+FEW_REPLIES = 4
+NEARLY_ALL = 0.9
+# These are not meant to change what is written, or have checks of their own.
+_NEUTRAL = {"stream", "logprobs", "top_logprobs", "nonce", "cache_salt", "cache_prompt", "max_tokens_field", "user"}
+_NEUTRAL |= {"max_tokens", "max_completion_tokens", "priority", "service_tier", "metadata", "store", "keep_alive"}
+
+
+def setting_checks(
+    snapshot: Snapshot, answerers: Sequence[Answerer], compared: Callable[[Arm, Arm], tuple[int, int, bool | None]]
+) -> Iterator[Finding]:
+    """Yield findings on arms whose sampling or template settings differ from another's.
+
+    `compared` gives how many of two arms' replies differ, out of how many, and whether that is beyond the noise floor.
+    """
+    arms = [each.arm for each in answerers]
+    for position, own in enumerate(answerers):
+        arm, results = own.arm, []
+        kind = PRESETS.get(_engine(snapshot, own) or "")
+        varied = {name for other in arms for name in _differing(arm, other) if name in _fields(arm)}
+        if kind and (dropped := sorted(varied.intersection(kind.ignored))):
+            results.append(("warning", f"This kind of server drops {' and '.join(dropped)}, so that had no effect."))
+        for peer in (each for each in arms[:position] if each.served == arm.served and not (results or arm.repeat_of)):
+            if not peer.repeat_of and (names := _differing(arm, peer)) and _rest(arm) == _rest(peer):
+                results.append(_effect(snapshot, arm, peer, names, *compared(arm, peer)))
+        if results:
+            yield Finding("setting_ignored", arm.name, *worst(results))
+        if "logprobs" in arm.settings and (scale := logprob_temperature(snapshot, own)) != 1:
+            detail = (
+                f"SGLang divides logits by the temperature, {scale:g}, before it gives log-probabilities. Set "
+                "SGLANG_RETURN_ORIGINAL_LOGPROB=1 on the server, and facts={'raw_logprobs': True} on the endpoint."
+            )
+            yield Finding("logprobs_scaled", arm.name, "warning", detail)
+
+
+def logprob_temperature(snapshot: Snapshot, own: Answerer) -> float:
+    """Return what the server divided the logits by, before it took the log-probabilities that it gave."""
+    arm = own.arm
+    raw = arm.endpoint.get("facts", {}).get("raw_logprobs") or "SGLANG_RETURN_ORIGINAL_LOGPROB" in arm.settings.get(
+        "env", ()
+    )
+    return 1.0 if raw or _engine(snapshot, own) != "sglang" else _fields(arm).get("temperature") or 1.0
+
+
+def _effect(
+    snapshot: Snapshot, arm: Arm, peer: Arm, names: list[str], differing: int, pairs: int, beyond: bool | None
+) -> Result:
+    key, what = ["case", "turn", "sample"], " and ".join(names)
+    ours, theirs = (snapshot.replies(each.name)[[*key, "prompt_tokens"]].dropna() for each in (arm, peer))
+    counts = ours.merge(theirs, on=key).query("turn == 1")  # later prompts may hold the arms' own replies
+    if (counts["prompt_tokens_x"] != counts["prompt_tokens_y"]).any():
+        return "ok", f"Its {what} changed the prompts' token counts, against {peer.name!r}."
+    seen = f"{differing} of {pairs} replies differ from those of {peer.name!r}"
+    if beyond or (beyond is None and pairs >= FEW_REPLIES and differing >= NEARLY_ALL * pairs):
+        return "ok" if beyond else "unknown", f"{seen}, as its {what} should make them."
+    # A template's argument acts through the prompt, so equal counts speak against it even on a noisy server.
+    same_prompts = names == ["chat_template_kwargs"] and len(counts) > 0
+    if pairs >= FEW_REPLIES and (beyond is False or same_prompts):
+        noise = ", which noise can explain" if differing else ""
+        return "warning", f"Its {what} shows no sign of an effect: {seen}{noise}. The server may ignore it."
+    return "unknown", f"{seen}, which can't show whether its {what} had an effect. Pass noise_floor=True."
+
+
+def _fields(arm: Arm) -> dict[str, Any]:
+    own = {name: arm.settings[name] for name in ("temperature", "chat_template_kwargs") if name in arm.settings}
+    return {name: value for name, value in {**own, **arm.settings.get("extra", {})}.items() if name not in _NEUTRAL}
+
+
+def _differing(one: Arm, other: Arm) -> list[str]:
+    first, second = _fields(one), _fields(other)
+    return sorted(name for name in first.keys() | second.keys() if first.get(name) != second.get(name))
+
+
+def _rest(arm: Arm) -> dict[str, Any]:
+    return {name: value for name, value in arm.settings.items() if name not in {*_NEUTRAL, *_fields(arm), "extra"}}
+
+
+def _engine(snapshot: Snapshot, own: Answerer) -> str | None:
+    """Return the kind of server: by its own word, or else by the condition's or the endpoint's preset."""
+    stated = [
+        each for launch in snapshot.launches for each in launch.get("conditions", []) if each["name"] == own.arm.name
+    ]
+    return (
+        min(own.said("engine"), default=None) or (stated and stated[-1].get("preset")) or own.arm.endpoint.get("preset")
+    )
