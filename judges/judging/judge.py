@@ -26,12 +26,12 @@ from ...toolkit.store.writer import store_path
 from ...toolkit.workloads import open_run
 from ..rubrics.rubric import Rubric
 from ..statistics.distributions import MAX_VOTE
-from ..statistics.pairwise import Preference, check_pairing, preference
+from ..statistics.pairwise import IDENTICAL, Preference, check_pairing, preference
 from .judgements import Judgements
 from .rollouts import Asking
 from .sending import Sender
 from .strategies import STRATEGY, Strategy
-from .transcripts import render
+from .transcripts import reads_alike, render
 from .units import Unit, pair_units, run_units, transcript_units, with_references
 
 MAX_CHARACTERS = 200_000
@@ -119,7 +119,7 @@ class Judge(Shown):
         """Show the judge two arms' replies in both orders, and return the candidate's win rate.
 
         The rubric needs a field whose choices are "A", "B" and perhaps "tie". `margin` is the distance from a win
-        rate of 0.5 that doesn't matter.
+        rate of 0.5 that doesn't matter. A pair of identical replies is a tie, and is not sent.
         """
         if not isinstance(run, Run):
             raise InputError(f"prefer needs a run, not {shown(run)}. Open a store with open_run.")
@@ -131,7 +131,10 @@ class Judge(Shown):
         reader = run._read()
         checks = [text for (arm, _), text in run._caveats(reader, {"": {}}).items() if arm in (baseline, candidate)]
         caveat = " ".join([*checks, *judgements.warnings])
-        table = judgements.labels(decisive).assign(**run._looks(reader.snapshot), caveat=caveat)
+        stopped = baseline if candidate in reader.snapshot.fixed_size_arms else candidate
+        table = run._with_looks(judgements.labels(decisive).assign(condition=stopped, caveat=caveat), reader.snapshot)
+        if "planned_looks" in table and table["planned_looks"].notna().any():  # one arm may have stopped sooner
+            table = table[table["run_order"] <= table.loc[table["status"] != "absent", "run_order"].max()]
         return replace(preference(table, baseline, candidate, margin=margin), judgements=judgements)
 
     def __repr__(self) -> str:
@@ -169,7 +172,11 @@ class Judge(Shown):
         required = self.rubric.reference == "required"
         if required and not any(unit.reference for unit in units) and any(unit.status == "ok" for unit in units):
             raise InputError("This rubric requires a reference, and no reply here has one. Choose another rubric.")
-        return with_references(units, self.rubric.reference)
+        units = with_references(units, self.rubric.reference)
+        return [
+            replace(u, status=IDENTICAL) if u.status == "ok" and reads_alike(u, self.show_reasoning) else u
+            for u in units
+        ]
 
     def _sender(self, writer: JudgeWriter, units: list[Unit], whole: bool, pair: Pair | None) -> Sender:
         """Record the judging in the store, and return what makes its calls."""

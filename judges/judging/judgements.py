@@ -21,6 +21,7 @@ from ..rubrics.rubric import Rubric
 from ..rubrics.schemas import Field
 from ..statistics.distributions import MAX_VOTE
 from ..statistics.labels import as_ratings
+from ..statistics.pairwise import IDENTICAL
 from ..statistics.voting import TIE
 from .concerns import COPIES, are_copies, concerns
 from .outcomes import distribution_rows
@@ -104,7 +105,8 @@ class Judgements:
     def labels(self, field: str | None = None) -> pd.DataFrame:
         """Return each reply's verdict as its `label`, with the `confidence`: that value's share of the vote.
 
-        A tied vote is "tie", and a failure has no label. For pairs, the label is the winning arm.
+        A tied vote is "tie", and a failure has no label. For pairs, the label is the winning arm, or "tie" with
+        the status "identical" where the replies are the same.
         """
         chosen, rows = self._field(field), []
         for place, _, verdict in self._each():
@@ -112,6 +114,7 @@ class Judgements:
             confidence = chances.get(label, 0.0) if chosen.kind == "number" else max(chances.values(), default=0.0)
             if self._pair and label in ("A", "B"):
                 label = next(arm for arm in self._pair if (arm == place["first"]) == (label == "A"))
+            label = TIE if verdict.status == IDENTICAL else label
             status = "unscorable" if verdict.status == "ok" and label is None else verdict.status
             rows.append(place | {"label": label, "confidence": confidence if chances else math.nan, "status": status})
         return pd.DataFrame(rows).assign(rater=self.name)
@@ -173,7 +176,7 @@ class Judgements:
 
     def to_label(self, items: int, *, seed: int = 0) -> pd.DataFrame:
         """Return the replies of so many random items, shuffled and without verdicts. More items extend the sample."""
-        judged = [place for place, rollouts, _ in self._each() if rollouts]
+        judged = [place for place, rollouts, verdict in self._each() if rollouts or verdict.status == IDENTICAL]
         names = sorted({place["item"] for place in judged}, key=lambda item: random.Random(f"{seed}/{item}").random())
         table = pd.DataFrame(judged, columns=self._columns).drop(columns="first", errors="ignore").drop_duplicates()
         table = table[table["item"].isin(names[: check_int("items", items, 1)])]
@@ -239,6 +242,7 @@ class Judgements:
         (baseline, candidate), table = self._pair, self.labels(self.rubric._sides)
         table = table.assign(condition=candidate, rollout=(table["first"] == candidate).astype(int))
         score = table["label"].map({baseline: 0, TIE: 0.5, candidate: 1}).astype(float)
+        table["status"] = table["status"].replace(IDENTICAL, "ok")
         table = table.assign(metric="win rate", score=score, caveat=" ".join(self.warnings) or None)
         return table[[*PLACE, "rollout", "metric", "score", "status", "caveat"]]
 

@@ -79,6 +79,14 @@ def blocks_of(unit: Unit, whole: bool, reasoning: bool) -> tuple[list[Block], li
     return own[:shared], sides + reference, task + ("Compare all they did." if whole else "Compare their last replies.")
 
 
+def reads_alike(unit: Unit, reasoning: bool) -> bool:
+    """Return whether a unit is a pair whose two sides the judge could not tell apart."""
+    if unit.rival is None or len(unit.rival) != len(unit.messages):
+        return False
+    pairs = zip(reversed(unit.messages), reversed(unit.rival), strict=True)
+    return all(a == b or (a["role"], _text(a, reasoning)) == (b["role"], _text(b, reasoning)) for a, b in pairs)
+
+
 def _text(message: Message, reasoning: bool) -> str:
     """A call's id is left out: its form tells one server from another."""
     content = text_of(message)

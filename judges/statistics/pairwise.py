@@ -1,5 +1,6 @@
 """A win rate from verdicts on pairs, each given in both orders."""
 
+import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
@@ -17,6 +18,7 @@ from .voting import TIE
 if TYPE_CHECKING:
     from ..judging.judgements import Judgements
 
+IDENTICAL = "identical"  # the status of a pair that ties without being judged
 _CARRIED = ("caveat", "planned_looks", "unplanned_looks")
 
 
@@ -33,8 +35,8 @@ class Preference:
     """How often a judge prefers the candidate. A tie counts a half, and so does a win in only one order.
 
     `consistency` is the share of pairs with the same verdict in both orders. `position_bias` is the share of verdicts
-    for the reply shown first, less that for the reply shown second. `outcomes` counts the pairs. `comparison`
-    compares the arms' win rates, whose difference is `2 * win_rate - 1`.
+    for the reply shown first, less that for the reply shown second; both leave out identical pairs.
+    `outcomes` counts the pairs. `comparison` compares the arms' win rates, whose difference is `2 * win_rate - 1`.
     """
 
     win_rate: float
@@ -106,7 +108,7 @@ class Preference:
             ("Pairs", ", ".join(f"{count:,} {kind}" for kind, count in self.outcomes.items())),
             ("Same in both orders", "{:.1%} ({:.1%} to {:.1%})".format(*self.consistency)),
             ("Position bias", "{:+.2f} ({:+.2f} to {:+.2f})".format(*self.position_bias)),
-        ]
+        ][: 2 if math.isnan(self.consistency.value) else None]
 
 
 def preference(
@@ -133,6 +135,9 @@ def preference(
     pairs = _pairs(table, arms, failures)
     second, first = pairs.pop("second"), pairs.pop("first")  # the candidate's points, by where it was shown
     pairs = pairs.assign(**{name: table[name].iloc[0] for name in _CARRIED if name in table})
+    if "run_order" in table:
+        pairs["run_order"] = pairs["item"].map(table.groupby("item")["run_order"].first())
+    free = pairs.pop(IDENTICAL)
     if failures == "tie" and (failed := int(_failed(table).sum())):
         note = f"Failed verdicts that count as ties, and pull the win rate towards 50%: {failed:,}."
         pairs["caveat"] = " ".join([*names(pairs, "caveat"), note])
@@ -141,7 +146,10 @@ def preference(
     result = analyses.compare(pd.concat(both), *arms, margin=margin and 2 * margin, confidence=confidence)
 
     def share(values: pd.Series, lowest: float) -> Share:
-        scores = pairs.assign(condition="judge", score=values)
+        """Pairs that were never shown to the judge would hide its faults, so they are left out."""
+        scores = pairs.assign(condition="judge", score=values)[~free]
+        if free.any() and scores.dropna(subset="score")["item"].nunique() < 2:
+            return Share(math.nan, lowest, 1.0)
         found = analyses.estimate(scores, "judge", bounds=(lowest, 1), confidence=confidence)
         return Share(found.mean, found.low, found.high)
 
@@ -149,10 +157,11 @@ def preference(
     kinds = {
         "won": won == 1,
         "lost": won == 0,
-        "tied": same & (won == 0.5),
+        "tied": same & (won == 0.5) & ~free,
         "changed with the order": ~same & won.notna(),
     }
     kinds["failed"] = won.isna() & (pairs["status"] != "unscorable")
+    kinds |= {IDENTICAL: free} if free.any() else {}
     return Preference(
         win_rate=result.candidate_mean,
         low=(1 + result.low) / 2,
@@ -196,4 +205,5 @@ def _pairs(table: pd.DataFrame, arms: tuple[str, str], failures: str) -> pd.Data
     pairs = pairs.set_axis(["second", "first"], axis=1)
     if pairs.dropna().empty:
         raise InputError("No pair has a verdict in both orders. Check the judge's rollouts, and the column 'first'.")
+    pairs[IDENTICAL] = (status == IDENTICAL).groupby([table[key] for key in keys]).all()
     return pairs.assign(status=table.groupby(keys)["status"].first()).fillna({"status": "ok"}).reset_index()

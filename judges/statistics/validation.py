@@ -12,7 +12,7 @@ from ...analyses.arguments import choice, listing
 from ...analyses.comparing.markup import Details, card_html, card_text, counted, percent
 from ...analyses.errors import InputError
 from .labels import as_ratings, checked_table, consensus, shared_keys, skip_warnings
-from .pairwise import Share
+from .pairwise import IDENTICAL, Share
 from .voting import TIE
 
 if TYPE_CHECKING:
@@ -108,6 +108,7 @@ def validate(
     keys = shared_keys(verdicts, labels)
     if "status" in verdicts:  # a reply that was never judged is no failure of the judge
         verdicts = verdicts[verdicts["label"].notna() | verdicts["status"].astype(str).str.match("ok|judge_")]
+        verdicts = verdicts[verdicts["status"] != IDENTICAL]
     if verdicts.duplicated(keys + ["first"] * ("first" in verdicts)).any():
         raise InputError("The verdicts hold a reply twice. Validate one judge at a time.")
     truth = consensus(labels, keys).rename(columns={"label": "truth"})

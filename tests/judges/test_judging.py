@@ -304,6 +304,29 @@ def test_a_judge_that_always_picks_the_first_is_caught(judge, server, replayed):
     assert set(result.judgements.to_review()["why"]) == {"the order decides"}
 
 
+def test_identical_replies_tie_without_a_call_and_do_not_flatter_the_judge(judge, server, model, replayed):
+    server.script = lambda request: '{"reason": "", "winner": "A"}'
+    pairwise = judge(judges.load_rubric("pairwise_preference"), strategy="single")
+    same = pairwise.prefer(replayed(40, arms={"old": "x", "new": "x"}, store="same.db"), "old", "new", margin=0.05)
+    assert (same.verdict, same.outcomes["identical"], server.requests) == ("equivalent", 40, [])
+    assert "nan" not in repr(same)
+    assert same.judgements.scores()[["score", "status"]].drop_duplicates().to_numpy().tolist() == [[0.5, "ok"]]
+    model.script = lambda request: request["model"] if "c1" in request["messages"][0]["content"] else "same"
+    mixed = pairwise.prefer(replayed(60, arms=ARMS), "old", "new", margin=0.05)
+    assert (len(server.requests), mixed.outcomes["identical"], mixed.position_bias.value) == (22, 49, 1)
+    assert (mixed.verdict, len(mixed.judgements.to_label(60))) == ("inconclusive", 60)
+
+
+def test_a_win_rate_covers_the_items_that_a_stopped_arm_reached(judge, server, model, chats, replayed):
+    server.script = lambda request: '{"reason": "", "winner": "tie"}'
+    stop = toolkit.EarlyStop(lambda reply: reply.content == "good", looks="anytime")
+    new = [toolkit.Condition("new", model.endpoint("good"))]
+    run = toolkit.replay(chats(50), new, store=replayed(50, arms={"old": "bad"}).path, early_stop=stop, progress=False)
+    for arms in (("old", "new"), ("new", "old")):
+        result = judge(judges.load_rubric("pairwise_preference"), strategy="single").prefer(run, *arms).comparison
+        assert (result.items, result.missing, result.looks) == (10, 0, "anytime")
+
+
 def test_agreement_with_itself_another_judge_and_labels(judge, server, coin, replayed):
     run = replayed(10, arms=ARMS)
     sure = judge().evaluate(run)

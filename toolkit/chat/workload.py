@@ -131,7 +131,7 @@ def replay(
         delays: The factor on the recorded pauses before each turn: 0 for none, 1 for real time.
         margin: The smallest difference that matters. It is recorded, and if there are too few items ever to show
             equivalence within it, a warning comes before anything is sent.
-        early_stop: Stop at the first planned look that gives a verdict.
+        early_stop: Stop at the first look that gives a verdict.
         token_budget: The most prompt and output tokens to spend, those of earlier calls on this store included. The
             run stops with a warning before a request that might pass it, and a larger budget resumes it.
         hypotheses: Claims to enter in the store's ledger before anything is sent.

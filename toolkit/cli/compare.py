@@ -20,6 +20,7 @@ COLUMNS = ("condition", "item", "score", "metric", "turn", "sample")
 GATES = ("equivalent", "non-inferior", "better")
 FLAGS = {f"{role}=": f"--{role}-column" for role in COLUMNS} | {"arms=": "--baseline and --candidate"}
 FLAGS |= {f"{name}=": f"--{name}" for name in ("metric", "margin", "bounds", "confidence", "failures", "seed")}
+FLAGS |= {f"{name}=": f"--{name}" for name in ("interval", "scope", "looks")}
 # The first two alternatives step over quoted text, which is the user's.
 ARGUMENT = re.compile(rf"""(?<![\w=])'[^']*'|"[^"]*"|(?<![^ ])({"|".join(FLAGS)})(?=([^.,; ])?)""")
 
@@ -43,6 +44,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--failures", choices=("drop", "worst", "refuse"), default="drop", help="for missing scores (default: drop)"
     )
+    add_method_arguments(parser)
+    parser.add_argument("--looks", help="'anytime' for a run that is still going, or planned counts such as 20/40/60")
     parser.add_argument("--seed", type=int, default=0, help="for the bootstrap and the test (default: 0)")
     parser.add_argument(
         "--require", choices=GATES, action="append", help="exit with 1 unless the candidate is shown to be this"
@@ -55,6 +58,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     names = parser.add_argument_group("column names, where the file has others")
     for role in COLUMNS:
         names.add_argument(f"--{role}-column", metavar="NAME")
+
+
+def add_method_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--interval", choices=("gaffke", "guarded"), default="gaffke", help="guarded gives version 0.1's numbers"
+    )
+    parser.add_argument(
+        "--scope",
+        choices=("items", "benchmark"),
+        default="items",
+        help="ask about items like these (default), or only about these",
+    )
 
 
 def run(options: argparse.Namespace) -> int:
@@ -83,7 +98,7 @@ def run(options: argparse.Namespace) -> int:
         fields = [each.to_dict() | _passed(gates, not own) for each, own in zip(results, failed, strict=True)]
         text = json.dumps({"results": fields} | _passed(gates, not any(failed)) if fields[1:] else fields[0], indent=2)
     else:
-        text = "\n\n".join(map(str, results)).replace("−", "-")
+        text = "\n\n".join(map(str, results)).replace("−", "-").replace("scope='benchmark'", "--scope benchmark")
     encoding = sys.stdout.encoding or "utf-8"  # A pipe on Windows cannot take every name.
     print(text.encode(encoding, "backslashreplace").decode(encoding))
     for result, own in zip(results, failed, strict=True):
@@ -119,6 +134,9 @@ def _compare(
         weight=options.weight,
         failures=options.failures,
         seed=options.seed,
+        interval=options.interval,
+        scope=options.scope,
+        looks=options.looks,
     )
     return replace(result, warnings=tuple(map(_with_flags, result.warnings)))
 

@@ -65,6 +65,8 @@ def json_schemas(annotation: Any) -> list[dict[str, Any]]:
 
 def described(schema: dict[str, Any]) -> str:
     """Say in words what a schema allows, such as "a whole number from 0 to 20"."""
+    if "const" in schema:
+        return repr(schema["const"])
     words, least, most = _WORDS[schema["type"]], schema.get("minimum"), schema.get("maximum")
     if least is None:
         return "some text" if "pattern" in schema else words

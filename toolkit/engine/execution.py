@@ -16,7 +16,7 @@ from ..store.writer import Writer, launch, store_path
 from .jobs import Job, run_jobs
 from .plan import Plan, shuffled_items
 from .progress import Progress
-from .stopping import has_verdict, planned_looks
+from .stopping import Stopper
 from .workload import Workload
 
 NOTHING_SENT = "Nothing was sent: the store already holds these results. For new replies, use a new store."
@@ -33,13 +33,13 @@ def execute(work: Workload) -> Any:
         finished = writer.finished()
         work.admit(writer, not plan.is_finished(work.cases, finished))
         with writer.transaction():
+            looks = (stopper := Stopper(plan, items, finished, writer)).looks
             note_raised_budget(writer, plan.token_budget)
             writer.forget_unsent()
             writer.add_cases(work.cases)
             for condition in plan.conditions:
                 writer.add_condition(condition.name, fingerprint(condition), plan.repeats.get(condition.name))
             writer.add_claims(plan.hypotheses)
-            looks = planned_looks(plan, items, writer)
             stages = [plan.jobs(items[start:end], finished) for start, end in zip((0, *looks), looks, strict=False)]
             writer.begin({**plan.record(), **work.settings})
             writer.plan(job.key for job in stages[0])
@@ -54,7 +54,7 @@ def execute(work: Workload) -> Any:
         with Progress(planned, plan.progress, kind._rows_are, idle=NOTHING_SENT) as progress:
             for look, stage in enumerate(stages):
                 if look:
-                    if has_verdict(run, plan, looks[look - 1]):
+                    if stopper.has_verdict(run):
                         break
                     with writer.transaction():
                         writer.plan(job.key for job in stage)
@@ -125,8 +125,9 @@ def _warn_of_a_hopeless_margin(plan: Plan, items: list[list[Case]]) -> None:
     if plan.margin is None:
         return
     bounds = (plan.early_stop and plan.early_stop.bounds) or (0.0, 1.0)
-    looks = analyses.plan_looks(len(items), plan.early_stop.looks) if plan.early_stop else ()
-    needed = min(analyses.least_items(plan.margin, bounds, binary, looks=looks) for binary in (False, True))
+    looks = plan.early_stop.looks if plan.early_stop else 1
+    looks = looks if looks == "anytime" else analyses.plan_looks(len(items), looks)
+    needed = analyses.least_items(plan.margin, bounds, looks=looks)
     if len(items) < needed:
         warnings.warn(
             f"With {len(items)} items, not even identical arms can be shown to be within {plan.margin:g} of each other "

@@ -27,17 +27,18 @@ _NO_TURNS: frozenset[int] = frozenset()
 
 @dataclass(frozen=True)
 class EarlyStop(Shown):
-    """Stop spending once every arm has a verdict against the first, at looks that are planned beforehand.
+    """Stop spending once every arm has a verdict against the first, which may be one that is already stored.
 
     Args:
         scorer: What the verdict is about. With none, the workload's own score: tests passed, or the final reward.
-        looks: How many times to look, at equal steps, the end included.
+        looks: How many times to look, at equal steps, the end included. Or "anytime", which looks often and
+            stops far sooner on a large effect or on nearly identical arms.
         bounds: The scorer's range, if it is not [0, 1].
     """
 
     scorer: AnyScorer | None = None
     _: KW_ONLY
-    looks: Annotated[int, Field(ge=2, le=20)] = 5
+    looks: Annotated[int, Field(ge=2, le=20)] | Literal["anytime"] = 5
     bounds: tuple[float, float] | None = None
 
     def __post_init__(self) -> None:
@@ -88,8 +89,6 @@ class Plan:
         cluster_address(self.cluster)
         if self.between is not None and self.order != "sequential":
             raise InputError("between= is called between arms, so it needs order='sequential'.")
-        if self.early_stop is not None and (len(conditions) < 2 + self.noise_floor or self.order != "interleaved"):
-            raise InputError("early_stop= compares as it goes, so it needs two or more conditions, interleaved.")
         lanes = {(at.urls, at.concurrency) for each in conditions if isinstance(at := each.endpoint, Endpoint)}
         if self.order == "interleaved" and len({urls for urls, _ in lanes}) < len(lanes):
             warnings.warn(

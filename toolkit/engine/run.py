@@ -11,6 +11,7 @@ import pandas as pd
 
 from ... import analyses
 from ...analyses.comparing.gate import doubt
+from ...analyses.scores.table import DESIGN, UNFINISHED
 from ..checks.finding import Finding, undermines
 from ..checks.identity import Answerer
 from ..checks.settings import logprob_temperature
@@ -26,8 +27,9 @@ from ..scorers.scoring import (
     unanswered,
 )
 from ..store import exclusions, results
+from ..store.cases import rank
 from ..store.labels import read_labels
-from ..store.reader import Arm, Snapshot, read_contents, read_snapshot
+from ..store.reader import Arm, Snapshot, keys_of, read_contents, read_snapshot
 from ..store.results import read_traits
 from . import display
 from .performance import performance, sharing_caveats
@@ -37,8 +39,8 @@ if TYPE_CHECKING:
     from ...analyses import Hypothesis
 
 # A metadata field of one of these names would be taken for the result itself.
-_RESERVED = {"condition", "item", "case", "turn", "sample", "rollout", "metric", "score", "status", "repeat_of"}
-_RESERVED |= {"unit", "bounds", "higher_is_better", "caveat", "planned_looks", "unplanned_looks", "shared_seed"}
+_RESERVED = {"condition", "item", "case", "turn", "sample", "rollout", "metric", "score", "status"}
+_RESERVED |= {"unit", "bounds", "higher_is_better", "caveat", "planned_looks", "unplanned_looks", *DESIGN}
 _SHARED_SEED = (
     "seed= gives every prompt the same random numbers, so the items are less independent than this interval assumes. "
     "Leave it unset."
@@ -80,14 +82,10 @@ class Run:
         snapshot = read_snapshot(self.path, self._has_moves)
         rows = snapshot.rows.drop(columns=["launch", "logprobs_row"])
         rows["logprobs"] = pd.Series(list(snapshot.logprobs(snapshot.rows)), dtype=object)
-        if repeats := {name: arm.repeat_of for name, arm in snapshot.arms.items() if arm.repeat_of}:
-            rows["repeat_of"] = rows["condition"].map(repeats)
-        if seeded := [name for name, arm in snapshot.arms.items() if _shares_a_seed(arm)]:
-            rows["shared_seed"] = rows["condition"].isin(seeded)
         scored = [Answerer.of(snapshot, arm) for arm in snapshot.arms.values() if "logprobs" in arm.settings]
         if {*(scales := {each.arm.name: logprob_temperature(snapshot, each) for each in scored}).values()} - {1}:
             rows["logprob_temperature"] = rows["condition"].map(scales)
-        return with_metadata(rows, snapshot)
+        return with_metadata(rows.assign(**_about_arms(rows, snapshot)), snapshot)
 
     def score(self, *scorers: AnyScorer) -> pd.DataFrame:
         """Score every reply, save the scores, and return the score table. No request is sent for a rule.
@@ -253,16 +251,27 @@ class Run:
         for trait in ("unit", "bounds", "higher_is_better"):
             if values := {name: each[trait] for name, each in traits.items() if trait in each}:
                 table[trait] = table["metric"].map(values)
-        table = table.assign(**self._looks(snapshot))
+        table = self._with_looks(table.assign(**_about_arms(table, snapshot)), snapshot)
+        later = snapshot.rows.loc[snapshot.rows["turn"] == 2].drop_duplicates(["condition", "case"])
+        if live := {key.condition for key in keys_of(later) if reader.has_own_history(key)}:
+            table["live_history"] = table["condition"].isin(live)
         if caveats := self._caveats(reader, traits):
             table["caveat"] = [caveats.get(key) for key in zip(table["condition"], table["metric"], strict=True)]
         return table
 
-    def _looks(self, snapshot: Snapshot) -> dict[str, Any]:
-        """Return the columns that tell `analyses.compare` how often the results were looked at."""
-        planned = "/".join(map(str, snapshot.meta.get("early_stop", {}).get("looks", [])))
-        columns = {"planned_looks": planned, "unplanned_looks": results.unplanned_looks(self.path)}
-        return {name: value for name, value in columns.items() if value}
+    def _with_looks(self, table: pd.DataFrame, snapshot: Snapshot) -> pd.DataFrame:
+        """Add the columns that tell `analyses.compare` how often the results were looked at, and in what order."""
+        columns: dict[str, Any] = {}
+        if looks := snapshot.meta.get("early_stop", {}).get("looks"):
+            whole = table["condition"].isin(snapshot.fixed_size_arms)
+            plan = looks if isinstance(looks, str) else "/".join(map(str, looks))
+            columns["planned_looks"] = pd.Series(plan, table.index).mask(whole)
+        if unplanned := results.unplanned_looks(self.path):
+            columns["unplanned_looks"] = unplanned
+        if looks or table["status"].isin(UNFINISHED).any():
+            order = sorted(table["item"].unique(), key=rank)
+            columns["run_order"] = table["item"].map({item: place for place, item in enumerate(order, 1)})
+        return table.assign(**columns)
 
     def _caveats(self, reader: Reader, traits: dict[str, dict[str, Any]]) -> dict[tuple[str, str], str]:
         """Return the warnings that must travel with each arm's scores, so that no verdict is shown without them."""
@@ -293,6 +302,16 @@ def _exclusion_notes(snapshot: Snapshot) -> list[str]:
         for kind, names in snapshot.meta.get(exclusions.EXCLUDED, {}).items()
     }
     return [doubt("excluded", note) if kind == "items" else note for kind, note in notes.items()]
+
+
+def _about_arms(table: pd.DataFrame, snapshot: Snapshot) -> dict[str, pd.Series]:
+    """Return the columns `repeat_of` and `shared_seed`, where they apply."""
+    columns = {}
+    if repeats := {name: arm.repeat_of for name, arm in snapshot.arms.items() if arm.repeat_of}:
+        columns["repeat_of"] = table["condition"].map(repeats)
+    if seeded := [name for name, arm in snapshot.arms.items() if _shares_a_seed(arm)]:
+        columns["shared_seed"] = table["condition"].isin(seeded)
+    return columns
 
 
 def _shares_a_seed(arm: Arm) -> bool:

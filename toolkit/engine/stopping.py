@@ -1,40 +1,92 @@
-"""Planned looks: when a run pauses to compare its arms, and whether it may then stop."""
+"""Stopping early: when a run pauses to compare its arms, and whether it may then stop."""
 
-from collections.abc import Sequence
+import warnings
+from collections.abc import Collection, Mapping, Sequence
 
 from ... import analyses
-from ..core import InputError
+from ..client.endpoint import Endpoint
+from ..core import InputError, JobKey
 from ..store.cases import Case
+from ..store.reader import read_contents
 from ..store.writer import Writer
 from .plan import Plan
 from .run import Run
 
-
-def planned_looks(plan: Plan, items: Sequence[Sequence[Case]], writer: Writer) -> tuple[int, ...]:
-    """Return how many items are done at each look, and fix those looks in the store."""
-    if plan.early_stop is None:
-        return (len(items),)
-    looks = analyses.plan_looks(len(items), plan.early_stop.looks)
-    design = {"looks": list(looks), "margin": plan.margin}
-    writer.fix("early_stop", design, "was planned with {old}, and a plan can't change midway. Use a new store.")
-    return tuple(looks)
+LEAST_STEP = 10  # items
+GROWTH = 0.2  # between anytime looks. Each empties the server's queue and scores the run again, so they grow rarer.
 
 
-def has_verdict(run: Run, plan: Plan, items: int) -> bool:
-    """Return whether every candidate has its verdict at the look that comes after so many items."""
-    assert plan.early_stop is not None
-    scorer = plan.early_stop.scorer
-    scores = run._score(run._own_scorers() if scorer is None else [scorer])
-    if scores["item"].nunique() > items:  # an earlier launch went past this look
-        return False
-    baseline, *candidates = (each.name for each in plan.conditions if each.name not in plan.repeats)
-    try:
-        results = analyses.compare_many(
-            scores, baseline=baseline, candidates=candidates, margin=plan.margin, bounds=plan.early_stop.bounds
+def refuse_unstoppable(plan: Plan, arms: Collection[str], working: Collection[str]) -> None:
+    """Raise unless the `arms`, stored ones included, can be compared while those that are `working` run."""
+    if len({*arms} - {*plan.repeats}) < 2 or (plan.order != "interleaved" and len(working) > 1):
+        raise InputError(
+            "early_stop= compares as it goes, so it needs two or more conditions, interleaved, "
+            "or one new condition and a store that holds its baseline."
         )
-    except InputError:  # too few pairs so far; any other fault shows when the scores are compared
-        return False
-    if results.skipped or any(each.verdict == "inconclusive" or each.missing_could_overturn for each in results):
-        return False
-    run._note_look()
-    return True
+
+
+class Stopper:
+    """The looks of one launch. The baseline is the plan's first arm or, if the plan has only one, the store's."""
+
+    def __init__(
+        self, plan: Plan, items: Sequence[Sequence[Case]], finished: Mapping[JobKey, set[int]], writer: Writer
+    ) -> None:
+        """Fix the looks in the store. `looks` is how many items are done at each that this launch may make."""
+        self._plan, self.looks = plan, (len(items),)
+        if plan.early_stop is None:
+            return
+        stored = read_contents(writer.path)
+        working = {job.condition.name for job in plan.jobs(items, finished) if not job.is_finished}
+        arms = [each.name for each in plan.conditions if each.name not in plan.repeats]
+        others = [name for name, arm in stored.arms.items() if name not in arms and not arm.repeat_of]
+        refuse_unstoppable(plan, [*arms, *others], working)
+        self._baseline, *candidates = arms if len(arms) > 1 else [others[0], *arms]
+        self._waiting = [name for name in candidates if name in working] or candidates
+        if "early_stop" not in stored.meta and (whole := [name for name in stored.arms if name not in working]):
+            writer.fix("fixed_size_arms", whole, "")  # their verdicts among themselves owe nothing to the looks
+        for name in sorted(working):
+            writer.note("may_stop", name, True)
+        answered = {case for arm, case, _ in finished if arm == self._baseline}
+        if len(arms) == 1 and (lacking := sum(cases[0].id not in answered for cases in items)):
+            warnings.warn(
+                f"The stored baseline {self._baseline!r} lacks {lacking:,} of these {len(items):,} items. "
+                "To fill them in, pass its condition first.",
+                stacklevel=4,
+            )
+        # A look must not fall short of an earlier launch, which may have left only the quick items of a later stage.
+        begun = {case for arm, case, _ in finished if arm in self._waiting}
+        reached = max((count for count, cases in enumerate(items, 1) if any(c.id in begun for c in cases)), default=0)
+        if plan.early_stop.looks == "anytime":
+            design, self.looks = {"looks": "anytime"}, _anytime_looks(plan, items, reached, len(working))
+        else:
+            looks = analyses.plan_looks(len(items), plan.early_stop.looks)
+            design, self.looks = {"looks": list(looks), "margin": plan.margin}, tuple(n for n in looks if n >= reached)
+        writer.fix("early_stop", design, "was planned with {old}, and a plan can't change midway. Use a new store.")
+
+    def has_verdict(self, run: Run) -> bool:
+        """Return whether each candidate that is still running has its verdict, corrected over all the store's."""
+        stop = self._plan.early_stop
+        assert stop is not None
+        scores = run._score(run._own_scorers() if stop.scorer is None else [stop.scorer])
+        try:
+            results = analyses.compare_many(scores, self._baseline, margin=self._plan.margin, bounds=stop.bounds)
+        except InputError:  # too few pairs so far; any other fault shows when the scores are compared
+            return False
+        own = [each for each in results if each.candidate in self._waiting]
+        if len(own) < len(self._waiting) * scores["metric"].nunique():
+            return False
+        if any(each.verdict == "inconclusive" or each.missing_could_overturn for each in own):
+            return False
+        run._note_look()
+        return True
+
+
+def _anytime_looks(plan: Plan, items: Sequence[Sequence[Case]], reached: int, arms: int) -> tuple[int, ...]:
+    """Any counts are valid, so choose ones that keep the servers busy."""
+    ends = [each.endpoint for each in plan.conditions if isinstance(each.endpoint, Endpoint)]
+    jobs = max(arms, 1) * plan.samples * sum(map(len, items)) / len(items)
+    step = max([LEAST_STEP, *(round(each.concurrency / jobs) for each in ends)])
+    looks = [reached or step]
+    while looks[-1] < len(items):
+        looks.append(looks[-1] + max(step, round(GROWTH * looks[-1])))
+    return (*looks[:-1], len(items))

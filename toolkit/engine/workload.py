@@ -3,6 +3,7 @@
 import os
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, ClassVar, Protocol, TypeVar
 
 from ..client.condition import EPISODE_SETTINGS, Condition, dialect_of, endpoint_of
@@ -14,6 +15,7 @@ from .jobs import Channel, Job
 from .plan import Plan
 from .planned import PlannedRequest
 from .run import Run
+from .stopping import refuse_unstoppable
 
 F = TypeVar("F", bound=Callable[..., Run])
 WORKLOADS: "dict[str, type[Workload]]" = {}
@@ -51,6 +53,10 @@ class Workload(Protocol):
 
     def __init__(self, arguments: Mapping[str, Any]) -> None:
         self.plan, self.store, self.settings = Plan.of(arguments), arguments["store"], {}
+        if self.plan.early_stop and not (
+            isinstance(self.store, str | os.PathLike) and Path(self.store).expanduser().exists()
+        ):
+            refuse_unstoppable(self.plan, names := [each.name for each in self.plan.conditions], names)
         for condition in self.plan.conditions:
             for name in EPISODE_SETTINGS:
                 if name not in self.condition_settings and getattr(condition, name) is not None:

@@ -14,6 +14,7 @@ from .values import fold, shown
 
 _ORDER = ("condition", "item", "score", "turn", "sample", "metric", "status")
 _OPTIONAL = ("status", "case", "unit", "bounds", "higher_is_better", "caveat", "planned_looks", "unplanned_looks")
+_OPTIONAL += ("repeat_of", "shared_seed", "live_history", "run_order")
 _TOTALS = frozenset(("total", "totals", "grandtotal", "sum", "mean", "average", "avg", "overall", "all"))
 _INDEX = "Unnamed: 0"  # What `to_csv` leaves of a DataFrame's index.
 

@@ -109,6 +109,12 @@ class Contents:
     launches: list[dict[str, Any]]
     data_hash: str
 
+    @property
+    def fixed_size_arms(self) -> set[str]:
+        """The arms that were run before early stopping was planned, and not since."""
+        later = {name for launch in self.launches for name in launch.get("may_stop", ())}
+        return set(self.meta.get("fixed_size_arms", ())) - later
+
 
 @dataclass(frozen=True)
 class Snapshot(Contents):

@@ -78,7 +78,8 @@ def typed(setting: Setting, annotation: Any) -> Any:
     if isinstance(value, list) and kinds & {Sequence, tuple}:
         return [name_of(each) for each in setting.entries()] if Sequence[str] in members else tuple(value)
     if text is not None and value is not None:
-        if str in kinds or Sequence[str] in members:
+        counted = int in kinds and str not in members and text.isdecimal()  # as in a count, or else one word
+        if (str in kinds and not counted) or Sequence[str] in members:
             return text if str in kinds else [text]
         if (switch := switch_of(setting)) is not None and (bool in kinds or setting.key == "logprobs"):
             return switch

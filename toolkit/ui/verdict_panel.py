@@ -205,7 +205,7 @@ def _figure(result: "analyses.Comparison") -> str:
     with style.context(["default", {"font.size": FONT_SIZE, "axes.spines.top": False, "axes.spines.right": False}]):
         figure = Figure(figsize=(3.6, 3), layout="constrained")
         ax = result.plot(figure.subplots())
-        kinds = zip(result.flips, ("better", "worse", "the same"), (BLUE, ORANGE, GREY), strict=True)
+        kinds = zip(result.flips, (*wording.sides(result), "the same"), (BLUE, ORANGE, GREY), strict=True)
         lines = [Line2D([], [], color=colour, label=f"{count:,} {word}") for count, word, colour in kinds]
         draw_key(ax, [result], lines)
         return str(HTML.estimation(png_source(figure, dpi=220)))
