@@ -1,11 +1,15 @@
 """A conversation as a case in a store, and back."""
 
+import logging
+import os
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from ..conversations.conversation import Conversation, Turn
 from ..store.cases import Case
-
-OWN_PROMPT = "prompt"  # the kind of artifact that holds a row's messages, where its case and settings don't give them
+from ..store.database import is_store
+from ..store.reader import read_cases
 
 
 def case_of(conversation: Conversation) -> Case:
@@ -19,9 +23,11 @@ def case_of(conversation: Conversation) -> Case:
         "overrides": {str(turn.end): dict(turn.overrides) for turn in turns if turn.overrides},
         "intent_codes": {str(turn.end): turn.intent_codes for turn in turns if turn.intent_codes},
         "live": conversation.live,
+        "accepted": {str(turn.end): turn.accepted_calls for turn in turns if turn.accepted_calls is not None},
     }
     details: dict[str, Any] = {"rows": [turn.row for turn in turns], "delays": [turn.delay for turn in turns]}
     details |= {"nested": conversation.nested} if conversation.nested else {}
+    details |= {"read_anew": True} if conversation._first_reading else {}
     item = conversation.group or conversation.id
     return Case(conversation.id, item, len(turns), content, details, conversation.metadata)
 
@@ -37,9 +43,29 @@ def conversation_of(case: Case) -> Conversation:
             delay=delay,
             overrides=content["overrides"].get(str(end), {}),
             intent_codes=tuple(content["intent_codes"].get(str(end), ())),
+            accepted_calls=content.get("accepted", {}).get(str(end)),
         )
         for end, row, delay in zip(content["turns"], case.details["rows"], case.details["delays"], strict=True)
     )
     group = None if case.item == case.id else case.item
     rest = case.metadata, group, content["live"], case.details.get("nested", {})
     return Conversation(case.id, content["messages"], turns, content["tools"], *rest)
+
+
+def as_begun(conversations: Sequence[Conversation], store: object) -> Sequence[Conversation]:
+    """Return the conversations as the first release read them, if that is how the store holds them."""
+    readings = [each._first_reading for each in conversations]
+    if not any(readings) or not isinstance(store, str | os.PathLike) or not is_store(path := Path(store).expanduser()):
+        return conversations
+    stored = read_cases(path)
+    if not stored or any(each.id in stored and "read_anew" in stored[each.id].details for each in conversations):
+        return conversations
+    first = [reading() if reading else [] for reading in readings]
+    if not any(each.id in stored and case_of(each).hash() == stored[each.id].hash() for own in first for each in own):
+        return conversations
+    logging.getLogger(__name__).warning(
+        "%s was begun by a release that read less of this data, and goes on as it began. In a new store, weight 0, "
+        "logged responses and the requests' own settings would count.",
+        path.name,
+    )
+    return [each for own, present in zip(first, conversations, strict=True) for each in own or [present]]

@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from ..checks.finding import Finding
+from ..checks.prompting import prompting_checks
 from ..checks.prompts import prompt_checks
 from ..checks.salts import salt_checks
 from ..conversations.dataset import Conversations
@@ -48,7 +49,8 @@ class _ConversationReader(Reader):
     def findings(self) -> Iterator[Finding]:
         conversations = {case: self._conversation(case) for case in self.snapshot.cases}
         yield from salt_checks(self.snapshot, conversations)
-        yield from prompt_checks(self.snapshot, conversations)
+        yield from prompt_checks(self.snapshot, conversations, self.sent)
+        yield from prompting_checks(self.snapshot, self.sent)
         yield from super().findings()
 
     @cached_property

@@ -9,17 +9,19 @@ from typing import TYPE_CHECKING, Any
 import anyio
 
 from ..client.condition import Condition, dialect_of
+from ..conversations.benchmarks import BENCHMARKS
 from ..conversations.conversation import Conversation
 from ..conversations.load import load_conversations
 from ..conversations.requests import History, as_sent, build_request, is_live, refuse_impossible_history, tools_for
-from ..core import InputError, Reply, check_number
+from ..core import InputError, Reply, RowKey, check_number
 from ..engine.execution import execute
 from ..engine.jobs import Channel, Job
 from ..engine.plan import EarlyStop
 from ..engine.planned import PlannedRequest, message_size
 from ..engine.workload import Workload, entry_point
+from ..store.artifacts import OWN_PROMPT, save_artifact
 from ..store.cases import Case
-from .cases import case_of
+from .cases import as_begun, case_of
 from .demo import demo_conversations
 from .run import ReplayRun
 
@@ -31,13 +33,15 @@ class Replay(Workload):
     """Each turn of each conversation is one request."""
 
     run, load, demo = ReplayRun, load_conversations, demo_conversations
-    selections = ("first_turns",)
+    benchmarks = tuple(BENCHMARKS)
+    selections = ("sample", "first_turns", "sample_turns", "last_turn")
     expected_replies = "replies as long as the recorded ones"
 
     def __init__(self, arguments: Mapping[str, Any]) -> None:
         super().__init__(arguments)
         self._delays = check_number("delays", arguments["delays"], least=0)
-        self._conversations = {each.id: each for each in load_conversations(arguments["conversations"])}
+        loaded = as_begun(load_conversations(arguments["conversations"]), self.store)
+        self._conversations = {each.id: each for each in loaded}
         for arm in self.plan.conditions:
             if arm.prompting == "raw":
                 raise InputError(f"Condition {arm.name!r} has prompting='raw', but a conversation needs a template.")
@@ -67,7 +71,10 @@ class Replay(Workload):
                 continue
             if number not in job.done and (pause := turn.delay * self._delays):
                 await anyio.sleep(pause)
-            reply = await channel.ask(number, requests.body(number))
+            body = requests.body(number)
+            if job.condition.transform is not None and number not in job.done:  # a store can't run the function
+                save_artifact(channel.writer.connection, OWN_PROMPT, RowKey(*job.key, number), body["messages"])
+            reply = await channel.ask(number, body)
             if not requests.live:
                 continue
             if reply.status != "ok":

@@ -5,18 +5,20 @@ No tokeniser is at hand, so the checks rest on a bound: a text has at least as m
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import pandas as pd
 
-from ..conversations.conversation import Conversation
-from ..conversations.requests import is_live, tools_for
+from ..client.prompting import PROMPT_SETTINGS
+from ..conversations.conversation import Conversation, Turn
+from ..conversations.requests import as_prompted, is_live, tools_for
 from ..conversations.salt import TEXT_SALTS
-from ..core import content_parts, some
-from ..store.reader import Arm, Snapshot
+from ..core import Prompt, RowKey, content_parts, some
+from ..store.reader import Arm, Snapshot, keys_of
 from .finding import Finding, Result, worst
 
+Sent = Callable[[RowKey], Prompt]
 SLACK = 0.75  # tokenisers that merge words exist, so a count is suspect only well below the bound
 FEW_WORDS = 12
 _THOUGHT = re.compile(r"\A.*</think>", re.DOTALL)
@@ -24,14 +26,15 @@ _UNSPACED = re.compile("[\u3040-\u30ff\u3400-\u9fff]")  # Japanese and Chinese
 _PARTS = {"tools": "tool definitions", "tool_calls": "earlier tool calls", "reasoning": "reasoning in history"}
 
 
-def prompt_checks(snapshot: Snapshot, conversations: Mapping[str, Conversation]) -> Iterator[Finding]:
+def prompt_checks(snapshot: Snapshot, conversations: Mapping[str, Conversation], sent: Sent) -> Iterator[Finding]:
     """Yield findings on cut prompts, on dropped tools and reasoning, and on arms that should see one prompt."""
-    sizes = pd.DataFrame(
-        [row for conversation in conversations.values() for row in _sizes(conversation)],
-        columns=["case", "turn", "text", "user_text", "tool_calls", "reasoning", "tools", "after_user", "thought"],
-    )
+    by_prompting: dict[str, pd.DataFrame] = {}
     peers: dict[str, Arm] = {}
     for name, arm in snapshot.arms.items():
+        prompting = repr([arm.settings.get(each) for each in PROMPT_SETTINGS] + ["transform" in arm.settings and name])
+        if prompting not in by_prompting:
+            by_prompting[prompting] = _arm_sizes(snapshot, arm, conversations, sent)
+        sizes = by_prompting[prompting]
         rows = snapshot.replies(name)[["case", "turn", "sample", "prompt_tokens", "tool_calls"]]
         rows = rows.rename(columns={"tool_calls": "calls_made"}).merge(sizes, on=["case", "turn"])
         live = rows["case"].isin(_live_cases(conversations, arm))
@@ -55,6 +58,20 @@ def prompt_checks(snapshot: Snapshot, conversations: Mapping[str, Conversation])
 
 def _live_cases(conversations: Mapping[str, Conversation], arm: Arm) -> list[str]:
     return [name for name, each in conversations.items() if is_live(each, arm.settings.get("history"))]
+
+
+def _arm_sizes(snapshot: Snapshot, arm: Arm, conversations: Mapping[str, Conversation], sent: Sent) -> pd.DataFrame:
+    if "transform" in arm.settings:  # each prompt stands alone, since it need not extend the one before
+        rows = []
+        for key in keys_of(snapshot.replies(arm.name).drop_duplicates(["case", "turn"])):
+            messages, tools, _ = sent(key)
+            (own,) = _sizes(Conversation(key.case, list(messages), (Turn(len(messages), 1),), list(tools)))
+            rows.append((key.case, key.turn, *own[2:-2], True, True))
+    else:
+        rows = [row for each in conversations.values() for row in _sizes(as_prompted(each, arm.settings))]
+    counts = dict.fromkeys(["turn", "text", "user_text", "tool_calls", "reasoning", "tools"], int)
+    types = {"case": str} | counts | {"after_user": bool, "thought": bool}
+    return pd.DataFrame(rows, columns=list(types)).astype(types)
 
 
 def _sizes(conversation: Conversation) -> Iterator[tuple[Any, ...]]:
@@ -177,6 +194,7 @@ def _prompt_settings(arm: Arm) -> str:
     template = {
         name: value for name, value in {**settings, **extra}.items() if re.search("^chat_template|tool|effort", name)
     }
+    template |= {name: settings.get(name) for name in PROMPT_SETTINGS}
     return json.dumps([salt, template, settings.get("reasoning_field") == "strip"], sort_keys=True)
 
 

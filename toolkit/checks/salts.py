@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Mapping
 import pandas as pd
 
 from ..conversations.conversation import Conversation
+from ..conversations.requests import as_prompted
 from ..conversations.salt import TEXT_SALTS, has_system_prompt, salt_value
 from ..core import some
 from ..store.reader import Arm, Snapshot
@@ -33,8 +34,9 @@ def salt_checks(snapshot: Snapshot, conversations: Mapping[str, Conversation]) -
     for name, arm in snapshot.arms.items():
         if (salt := arm.settings.get("salt")) is None:
             continue
-        yield Finding("salt", name, *_reuse(snapshot, arm, conversations, openers))
-        own = [conversations[case] for case in snapshot.planned(name)["case"].unique()]
+        prompted = {case: as_prompted(each, arm.settings) for case, each in conversations.items()}
+        yield Finding("salt", name, *_reuse(snapshot, arm, prompted, openers))
+        own = [prompted[case] for case in snapshot.planned(name)["case"].unique()]
         if salt in TEXT_SALTS and (bare := [each.id for each in own if not has_system_prompt(each.messages)]):
             detail = (
                 f"A system message was added to hold the salt in {len(bare)} of {len(own)} conversations "

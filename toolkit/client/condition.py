@@ -1,7 +1,7 @@
 """One way of serving and prompting a model: an arm of a comparison."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, asdict, dataclass, field, fields, replace
 from functools import partial
 from typing import Annotated, Any, Literal, Self
@@ -9,13 +9,15 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field
 
 from ...analyses.showing import Shown
-from ..core import Count, InputError, validate
+from ..core import Count, InputError, checked, validate
 from .dialects import Dialect, dialect
 from .endpoint import Endpoint
 from .policies import Policy, policy_identity, policy_name
+from .prompting import PROMPT_SETTINGS, Transform, example_messages, tool_schemas
 
 OUTPUT_CAPS = ("max_tokens", "max_completion_tokens")
 EPISODE_SETTINGS = ("policy", "calls", "instructions", "fallback")
+_FUNCTIONS = ("policy", "fallback", "transform")
 SEED_LIMIT = 2**31  # some servers hold a seed in a signed 32-bit integer
 _RESERVED = {
     "model": "the endpoint's model=",
@@ -33,6 +35,12 @@ class Condition(Shown):
     Args:
         name: The arm's name in results. A store refuses other settings under a name that it has.
         endpoint: Where the model is served. For `play`, a policy may stand in its place.
+        system: Replaces the system prompt. "" sends none.
+        examples: Few-shot examples, sent after the system prompt and never scored: (question, answer) pairs, messages,
+            or loaded conversations.
+        tools: Replaces the tools. [] sends none.
+        transform: A function from the messages, as the settings above leave them, to the messages to send. It is known
+            by a hash of its code and the values that it reads, or by its `version` attribute.
         temperature, max_tokens: Sent as they are. They win over a row's own overrides.
         seed: Sample i is sent `seed + i`. Best left unset: each request then has its own seed, the same in every
             condition, whereas one seed for all prompts makes their sampling noise move together.
@@ -76,6 +84,10 @@ class Condition(Shown):
     calls: Literal["text", "native"] | None = None
     instructions: str | None = None
     fallback: Policy | None = field(default=None, hash=False)
+    system: str | None = None
+    examples: Sequence[Any] | None = field(default=None, hash=False)
+    tools: Sequence[Mapping[str, Any]] | None = field(default=None, hash=False)
+    transform: Transform | None = field(default=None, hash=False)
 
     def __post_init__(self) -> None:
         if not isinstance(self.name, str) or not self.name.strip():
@@ -84,6 +96,9 @@ class Condition(Shown):
         conversions = {
             "logprobs": lambda value: (5 if value else None) if isinstance(value, bool) else value,
             "nonce": str,
+            "system": partial(checked, "system", annotation=str),
+            "examples": example_messages,
+            "tools": tool_schemas,
             "stream": bool,
             "chat_template_kwargs": partial(_json_copy, "chat_template_kwargs"),
             "extra": partial(_json_copy, "extra"),
@@ -102,6 +117,8 @@ class Condition(Shown):
         for name in ("policy", "fallback"):
             if (value := getattr(self, name)) is not None and (not callable(value) or isinstance(value, type)):
                 raise InputError(f"{name}= needs a function, such as clarification.baseline, not {value!r:.80}.")
+        if self.transform is not None and not callable(self.transform):
+            raise InputError(f"transform= needs a function from messages to messages, not {self.transform!r:.80}.")
         if not isinstance(self.instructions, str | None):
             raise InputError(f"instructions= needs text, not {self.instructions!r:.80}.")
         if self.policy is None and not isinstance(self.endpoint, Endpoint):
@@ -120,13 +137,15 @@ class Condition(Shown):
             raise InputError("This service refuses a seed. Drop seed=.")
         if (self.logprobs or 0) > (most := dialect_of(self).most_logprobs):
             raise InputError(f"This service gives at most {most} alternatives. Pass logprobs={most}.")
+        if self.prompting == "raw" and (unused := self._settings().keys() & PROMPT_SETTINGS):
+            raise InputError(f"prompting='raw' sends no messages, so {min(unused)}= would do nothing. Drop one.")
         if self.nonce is not None and self.salt is None:
             raise InputError("nonce= changes the salt, and this condition has none. Add salt=, or drop nonce=.")
         for key, value in (self.extra or {}).items():
             if key in _RESERVED:
                 raise InputError(f"extra= cannot set {key!r}. Use {_RESERVED[key]}.")
             own = "max_tokens" if key in OUTPUT_CAPS else key
-            settable = ("temperature", "max_tokens", "seed", "logprobs", "chat_template_kwargs")
+            settable = ("temperature", "max_tokens", "seed", "logprobs", "chat_template_kwargs", "tools")
             if own in settable and getattr(self, own) is not None:
                 raise InputError(f"Both {own}= and extra={{{key!r}: {value!r}}} are set. Keep one.")
 
@@ -139,25 +158,25 @@ class Condition(Shown):
     def from_dict(cls, values: Mapping[str, Any]) -> Self:
         """Return the condition that `to_dict` described, less its endpoint's headers.
 
-        A policy is described by its name alone, so put the function itself under "policy" or "fallback".
+        A function is described by its name alone, so put it back under "policy", "fallback" or "transform".
         """
         return cls(**{**values, "endpoint": Endpoint(**values["endpoint"]) if values.get("endpoint") else None})
 
     def _settings(self) -> dict[str, Any]:
         values = {each.name: getattr(self, each.name) for each in fields(self) if each.kw_only}
-        values |= {name: policy_identity(values[name]) for name in ("policy", "fallback") if values[name] is not None}
+        values |= {name: policy_identity(values[name]) for name in _FUNCTIONS if values[name] is not None}
         return {name: value for name, value in values.items() if value is not None and value is not False}
 
     def _rows(self) -> Iterable[tuple[str, object]]:
         served = {"model": at.model, "url": at.url} if isinstance(at := self.endpoint, Endpoint) else {}
-        players = {name: policy_name(each) for name in ("policy", "fallback") if (each := getattr(self, name))}
+        players = {name: policy_name(each) for name in _FUNCTIONS if (each := getattr(self, name))}
         extra = {"extra": ", ".join(self.extra or ())}  # its values may be secret
         return ({"name": self.name} | served | self._settings() | players | extra).items()
 
     def __repr__(self) -> str:
         if not isinstance(self.endpoint, Endpoint):
             return f"Condition({self.name!r}, policy={policy_name(self.policy)})"
-        settings = "".join(f", {name}={value!r}" for name, value in self._settings().items() if name != "extra")
+        settings = "".join(f", {name}={value!r:.200}" for name, value in self._settings().items() if name != "extra")
         extra = f", extra with {list(self.extra)}" if self.extra else ""
         return f"Condition({self.name!r}, {self.endpoint.model!r} at {self.endpoint.url!r}{settings}{extra})"
 

@@ -1,17 +1,11 @@
 """The public benchmarks that can be loaded by name."""
 
-import hashlib
-import http.client
-import os
-import urllib.error
-import urllib.request
 from pathlib import Path
 from typing import NamedTuple
 
-from ..core import InputError, cache_folder
+from ..core import cache_folder
+from ..files.downloads import downloaded
 
-MAX_DOWNLOAD = 2**23
-DOWNLOAD_SECONDS = 30
 MBPP_SPLITS = {"prompt": range(1, 11), "test": range(11, 511), "validation": range(511, 601), "train": range(601, 975)}
 _HUMANEVAL = "https://github.com/openai/human-eval/raw/6d43fb980f9fee3c892a914eda09951f772ad10d/data"
 _MBPP = (
@@ -51,19 +45,4 @@ def mbpp_split(task_id: str) -> str | None:
 def benchmark_file(name: str) -> Path:
     """Return a benchmark's file in the cache, downloading it unless a sound copy is there."""
     url, sha256 = BENCHMARKS[name.lower()]
-    path = cache_folder() / "problems" / url.rpartition("/")[2]
-    by_hand = f"Fetch it some other way, and pass its path or save it as {path}."
-    try:
-        if path.is_file() and hashlib.sha256(path.read_bytes()).hexdigest() == sha256:
-            return path
-        with urllib.request.urlopen(url, timeout=DOWNLOAD_SECONDS) as response:
-            content = response.read(MAX_DOWNLOAD)
-        if (found := hashlib.sha256(content).hexdigest()) != sha256:
-            raise InputError(f"{url} gave a file with the SHA-256 {found}, not {sha256}. {by_hand}")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        (part := path.with_name(f"{path.name}.{os.getpid()}")).write_bytes(content)
-        return part.replace(path)
-    except (OSError, http.client.HTTPException) as error:
-        if isinstance(error, urllib.error.HTTPError):
-            error.close()
-        raise InputError(f"Cannot download {url}: {error}. {by_hand}") from None
+    return downloaded(url, sha256, cache_folder() / "problems" / url.rpartition("/")[2])

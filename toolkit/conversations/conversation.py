@@ -1,7 +1,8 @@
 """A recorded conversation, and the requests that replaying it takes."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from ...analyses.showing import Shown
@@ -23,6 +24,7 @@ class Turn:
     overrides: Mapping[str, Any] = field(default_factory=dict)
     """Sampling fields for this request alone, under OpenAI's names (`max_tokens` is the output cap)."""
     intent_codes: tuple[str, ...] = ()
+    accepted_calls: list[dict[str, Any]] | None = None
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -42,6 +44,8 @@ class Conversation(Shown):
     """Its assistant messages are only references to score against, so history must be the model's own."""
     nested: Mapping[str, Any] = field(default_factory=dict)
     """Metadata that makes no column, such as lists and dicts. A scorer's `request.metadata` has both kinds."""
+    _first_reading: "Callable[[], list[Conversation]] | None" = field(default=None, compare=False)
+    """Gives its records as the first release read them, where that differs. A store begun then resumes with those."""
 
     def reference(self, turn: Turn | int) -> Reference | None:
         """Return the recorded answer to one of `turns`, or to the turn of that number. None means there is none."""
@@ -55,6 +59,7 @@ class Conversation(Shown):
             tool_calls=message.get("tool_calls") or [],
             reasoning=message.get("reasoning_content") or "",
             intent_codes=turn.intent_codes,
+            accepted_calls=turn.accepted_calls,
         )
 
     def __repr__(self) -> str:
@@ -66,3 +71,16 @@ class Conversation(Shown):
     def _rows(self) -> Iterator[tuple[str, object]]:
         yield from self.metadata.items()
         yield from ((message["role"], message_text(message)) for message in self.messages)
+
+
+def changed(conversation: Conversation, change: Callable[[Conversation], Conversation]) -> Conversation:
+    """Return a conversation with a change made to it, and to its first reading alike."""
+    if (reading := conversation._first_reading) is None:
+        return change(conversation)
+    return replace(change(conversation), _first_reading=partial(_all_changed, reading, change))
+
+
+def _all_changed(
+    reading: Callable[[], list[Conversation]], change: Callable[[Conversation], Conversation]
+) -> list[Conversation]:
+    return list(map(change, reading()))

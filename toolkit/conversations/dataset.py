@@ -1,8 +1,10 @@
 """A data set of conversations."""
 
+import hashlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, overload
@@ -10,12 +12,13 @@ from typing import TYPE_CHECKING, overload
 import pandas as pd
 
 from ...analyses.showing import Shown, shortened
-from ..core import InputError, text_of
+from ..core import InputError, check_int, text_of
 from ..files.text import FilePath
 from ..files.values import shown
-from .conversation import Conversation
+from .conversation import Conversation, Turn, changed
 from .export import write_flat
 from .lengths import request_lengths, summarise
+from .requests import is_live
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -71,7 +74,24 @@ class Conversations(Sequence[Conversation], Shown):
         """Return the same conversations, each cut to its first `n` requests and their references."""
         if isinstance(n, bool) or not isinstance(n, Integral) or n < 1:
             raise InputError(f"Cannot keep the first {n!r} turns. Pass a whole number, 1 or more.")
-        return Conversations(_cut(each, n) for each in self)
+        return Conversations(changed(each, partial(_cut, n=n)) for each in self)
+
+    def last_turn(self) -> "Conversations":
+        """Return the same conversations, each with only its last request. All before it is sent, and never scored."""
+        return Conversations(_keeping(each, each.turns[-1:]) for each in self)
+
+    def sample(self, n: int, seed: int = 0) -> "Conversations":
+        """Return `n` conversations at random, or all if there are fewer. A larger sample holds every smaller one."""
+        chosen = _drawn([each.id for each in self], check_int("n", n, least=1), seed)
+        return Conversations(each for each in self if each.id in chosen)
+
+    def sample_turns(self, k: int, seed: int = 0) -> "Conversations":
+        """Return the same conversations, each with `k` of its requests at random. Each keeps its recorded history."""
+        k, kept = check_int("k", k, least=1), []
+        for each in self:
+            chosen = _drawn([f"{each.id}/{turn.end}" for turn in each.turns], k, seed)
+            kept.append(_keeping(each, [turn for turn in each.turns if f"{each.id}/{turn.end}" in chosen]))
+        return Conversations(kept)
 
     def summary(self) -> pd.DataFrame:
         """Return a table of turns, lengths, growth per turn and text by role. Lengths are characters, not tokens."""
@@ -99,3 +119,21 @@ def _cut(conversation: Conversation, n: int) -> Conversation:
     last = conversation.turns[n - 1]
     end = last.end + (conversation.reference(last) is not None)
     return replace(conversation, messages=conversation.messages[:end], turns=conversation.turns[:n])
+
+
+def _keeping(conversation: Conversation, turns: Sequence[Turn]) -> Conversation:
+    if len(turns) == len(conversation.turns):
+        return conversation
+    if is_live(conversation, None):
+        raise InputError(
+            f"Conversation {shown(conversation.id)} has no recorded replies to put in history, so no turn can be "
+            "skipped. Use first_turns(n) to shorten it."
+        )
+    end = turns[-1].end + (conversation.reference(turns[-1]) is not None)
+    return replace(conversation, messages=conversation.messages[:end], turns=tuple(turns), _first_reading=None)
+
+
+def _drawn(names: list[str], n: int, seed: int) -> set[str]:
+    """Draw by a hash of each name, so that neither the order of a file nor a library's version changes the sample."""
+    seed = check_int("seed", seed, least=0)
+    return set(sorted(names, key=lambda name: hashlib.sha256(f"sample {seed} {name}".encode()).digest())[:n])

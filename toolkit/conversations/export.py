@@ -34,7 +34,7 @@ def _rows(conversation: Conversation) -> Iterator[dict[str, Any]]:
     shared = {
         "system": messages[0]["content"] if end else None,
         "tools": conversation.tools,
-        "metadata": dict(conversation.metadata),  # Nested, or a field called `seed` would become an override.
+        "metadata": {**conversation.metadata, **conversation.nested},  # or a field called `seed` would be an override
     }
     previous = "start"
     for number, batch in enumerate(_batches(messages[end:], {stop - end for stop in turns}), 1):
@@ -83,6 +83,8 @@ def _obstacle(message: Message, previous: str, turn: Turn | None, conversation: 
         return None
     if turn is None:
         return f"the {role}'s message goes unanswered, and its row would become a request of its own"
+    if turn.accepted_calls is not None:
+        return "the request has several accepted calls, for which the format has no field"
     if turn.tools is not None and not (turn.tools and conversation.tools and previous != "start"):
         return "the request's own tools would be mistaken for the conversation's"
     if unknown := turn.overrides.keys() - {"max_tokens", *SAMPLING, *PENALTIES, *STRUCTURED}:

@@ -1,10 +1,11 @@
 """Reading the flat format of MLCommons' endpoints benchmark, which has a row per message."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from ..files.fields import Fields, Metadata
+from ..files.fields import Fields
 from ..files.values import shown
 from .conversation import Conversation, Turn
 from .messages import Transcript, read_content, read_delay, read_intent_codes, read_role, read_tools
@@ -50,13 +51,13 @@ def _in_order(name: str, rows: list[Fields]) -> list[tuple[int, Fields]]:
     return ordered
 
 
-def _conversation(name: str, rows: list[tuple[int, Fields]]) -> Conversation:
-    transcript, turns, tools = Transcript(), list[Turn](), []
+def _conversation(name: str, rows: list[tuple[int, Fields]], first_reading: bool = False) -> Conversation:
+    transcript, turns, tools = Transcript(first_reading), list[Turn](), []
     if system := _system_prompt(name, [row for _, row in rows]):
         transcript.messages.append({"role": "system", "content": system})
     for number, row in rows:
         role, start = read_role(row), len(transcript.messages)
-        own_tools, delay, overrides = read_tools(row), read_delay(row), _overrides(row)
+        own_tools, delay, overrides = read_tools(row), read_delay(row), read_overrides(row)
         tools = tools or own_tools
         results = row.items("tool_results")
         if results and role != "tool":
@@ -73,7 +74,13 @@ def _conversation(name: str, rows: list[tuple[int, Fields]]) -> Conversation:
             turns[-1] = replace(turns[-1], intent_codes=codes)
     if not turns:
         raise rows[0][1].place.error(f"conversation {shown(name)} has no user or tool row. Add one, or remove it.")
-    return Conversation(name, transcript.messages, tuple(turns), tools, _shared_metadata(row for _, row in rows))
+    metadata, nested = agreed(row.metadata() for _, row in rows), agreed(row.nested() for _, row in rows)
+    again = partial(_first_reading, name, rows) if transcript.kept_more else None
+    return Conversation(name, transcript.messages, tuple(turns), tools, metadata, nested=nested, _first_reading=again)
+
+
+def _first_reading(name: str, rows: list[tuple[int, Fields]]) -> list[Conversation]:
+    return [_conversation(name, _in_order(name, [Fields(row.record, row.place) for _, row in rows]), True)]
 
 
 def _system_prompt(name: str, rows: list[Fields]) -> str | None:
@@ -86,7 +93,8 @@ def _system_prompt(name: str, rows: list[Fields]) -> str | None:
     return system
 
 
-def _overrides(row: Fields) -> dict[str, Any]:
+def read_overrides(row: Fields) -> dict[str, Any]:
+    """Take a request's own settings, under OpenAI's names."""
     cap = row.number("max_new_tokens", "max_completion_tokens", "max_tokens")
     if cap is not None and (not isinstance(cap, int) or cap < 1):
         raise row.place.error(f"'max_new_tokens' is {cap}. Make it a whole number, 1 or more.")
@@ -95,10 +103,10 @@ def _overrides(row: Fields) -> dict[str, Any]:
     return {name: value for name, value in found.items() if value is not None}
 
 
-def _shared_metadata(rows: Iterable[Fields]) -> Metadata:
+def agreed(rows: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
     """Return the extra fields on which the rows agree. One that varies describes a row, not the conversation."""
-    first: Metadata = {}
+    first: dict[str, Any] = {}
     varying = set()
     for row in rows:
-        varying |= {name for name, value in row.metadata().items() if first.setdefault(name, value) != value}
+        varying |= {name for name, value in row.items() if first.setdefault(name, value) != value}
     return {name: value for name, value in sorted(first.items()) if name not in varying}

@@ -16,13 +16,20 @@ _ROLES = {
     **dict.fromkeys(("tool", "function", "observation"), "tool"),
     "functioncall": "call",
 }
+_SIGNED = ("extra_content", "reasoning_details", "thinking_blocks")
 
 
 class Transcript:
-    """A conversation's messages so far. It gives ids to the calls and results that were recorded without."""
+    """A conversation's messages so far. It gives ids to the calls and results that were recorded without.
 
-    def __init__(self) -> None:
+    With `first_reading`, it keeps only what the first release kept.
+    """
+
+    def __init__(self, first_reading: bool = False) -> None:
         self.messages: list[Message] = []
+        self.tools: list[dict[str, Any]] = []
+        """Those that system messages declare."""
+        self.first_reading, self.kept_more = first_reading, False
         self._calls = 0
         self._unanswered: list[str] = []
 
@@ -38,6 +45,8 @@ class Transcript:
             content = read_content(fields.take("content", "value"), fields.place, media=role == "user")
             if content is None and role == "user":
                 raise fields.place.error("the user's message has no 'content'. Add its text.")
+            if role == "system" and not self.first_reading and (tools := read_tools(fields)):
+                self.tools, self.kept_more = self.tools + tools, True
             if content or role == "user":
                 self._append({"role": role, "content": content}, fields)
 
@@ -58,7 +67,13 @@ class Transcript:
             message["reasoning_content"] = reasoning
         if calls:
             message["tool_calls"] = calls
-        self._append(message, fields)
+        self._append(message | self._more({name: fields.take(name) for name in _SIGNED}), fields)
+
+    def _more(self, fields: dict[str, Any]) -> dict[str, Any]:
+        """Return a provider's own fields, such as Gemini's thought signature, which it needs to get back."""
+        kept = {} if self.first_reading else {name: value for name, value in fields.items() if value}
+        self.kept_more |= bool(kept)
+        return kept
 
     def _add_sharegpt_calls(self, fields: Fields) -> None:
         # ShareGPT spreads one assistant turn over several entries: its words, then its calls.
@@ -74,7 +89,7 @@ class Transcript:
         calls = []
         for number, each in enumerate(recorded, 1):
             call = Fields(each, place.at(f"call {number}"))
-            function = Fields(call.take("function") or each, call.place)
+            function = Fields((inner := call.take("function")) or each, call.place)
             name, arguments = function.label("name"), function.take("arguments", "args", "parameters")
             if name is None:
                 raise call.place.error("the call has no function 'name'. Add the tool's name.")
@@ -84,7 +99,10 @@ class Transcript:
             # Mistral's chat templates insist on nine letters and digits.
             call_id = call.label("id") or f"call{self._calls:05}"
             self._unanswered.append(call_id)
-            calls.append({"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}})
+            for usual in ("type", "index"):
+                call.take(usual)
+            own = self._more(call.left() if inner else {})
+            calls.append({"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}} | own)
         return calls
 
     def _add_result(self, fields: Fields) -> None:

@@ -1,29 +1,41 @@
 """Reading the formats with a record per conversation: OpenAI messages, tau-bench, ShareGPT and MT-Bench."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from ..core import Message
 from ..files.fields import Fields
 from ..files.values import shown
 from .conversation import Conversation, Turn
+from .left_out import LeftOut
 from .messages import Transcript, read_content, read_delay, read_intent_codes, read_role, read_tools
 
 MESSAGE_LISTS = ("messages", "traj", "conversations", "conversation")
 
 
-def read_chat(record: Fields, position: int) -> Conversation:
+def read_chat(record: Fields, position: int, left_out: LeftOut, first_reading: bool = False) -> Conversation:
     """Return the conversation of a record that lists its messages."""
-    name = _own_id(record) or str(position)
-    recorded = record.items(*MESSAGE_LISTS, "turns")
-    system = read_content(record.take("system", "system_prompt"), record.place.at("'system'"))
-    messages, turns = _planned(
-        (Fields(each, record.place.at(f"message {number}")) for number, each in enumerate(recorded, 1)), system
-    )
+    name, transcript = _own_id(record) or str(position), Transcript(first_reading)
+    turns, examples = read_messages(record, transcript, left_out)
     if not turns:
         raise record.place.error(f"conversation {shown(name)} has no user message to answer. Add one, or remove it.")
-    tools = read_tools(record)
-    return Conversation(name, messages, turns, tools, record.metadata())
+    if len(examples) == len(turns):
+        left_out.count("the weights of conversations in which every reply has weight 0")
+    elif examples and not first_reading:
+        turns, transcript.kept_more = [turn for turn in turns if turn.end not in examples], True
+    own = read_tools(record)
+    tools = own + (turns[0].tools or [])
+    turns = [replace(each, tools=None if each.tools == turns[0].tools else own + (each.tools or [])) for each in turns]
+    again = partial(first_readings, [(record, position)]) if transcript.kept_more else None
+    return Conversation(
+        name, transcript.messages, tuple(turns), tools, record.metadata(), nested=record.nested(), _first_reading=again
+    )
+
+
+def first_readings(records: Iterable[tuple[Fields, int]]) -> list[Conversation]:
+    """Return records, each with its position, as the first release read them."""
+    return [read_chat(Fields(each.record, each.place), position, LeftOut(), True) for each, position in records]
 
 
 def _own_id(record: Fields) -> str | None:
@@ -35,31 +47,34 @@ def _own_id(record: Fields) -> str | None:
     return own
 
 
-def _planned(recorded: Iterable[Fields], system: str | None) -> tuple[list[Message], tuple[Turn, ...]]:
-    transcript, turns = Transcript(), []
-    messages = transcript.messages
+def read_messages(record: Fields, transcript: Transcript, left_out: LeftOut) -> tuple[list[Turn], set[int]]:
+    """Take a record's messages into a transcript. Return its turns, and the ends of those that have `weight: 0`."""
+    recorded = record.items(*MESSAGE_LISTS, "turns")
+    system = read_content(record.take("system", "system_prompt"), record.place.at("'system'"))
+    messages, turns, examples = transcript.messages, [], set()
     row, previous, delay = 0, None, 0.0
-    for fields in recorded:
-        role = read_role(fields)
+    for number, each in enumerate(recorded, 1):
+        role = read_role(fields := Fields(each, record.place.at(f"message {number}")))
         if system and not messages:
-            if role != "system":
+            if role != "system" or (fields.peek("tools") and not fields.peek("content", "value")):
                 messages.append({"role": "system", "content": system})
             elif read_content(fields.peek("content", "value"), fields.place) != system:
                 raise fields.place.error("this system message differs from the record's 'system' field. Keep one.")
-        end = len(messages)
+        end, weight = len(messages), fields.take("weight")
         transcript.add(role, fields)
-        if role == "system" or len(messages) == end:
-            continue
-        if role in ("user", "tool"):
-            delay = max(delay, read_delay(fields))
-        elif previous in ("user", "tool"):
-            turns.append(Turn(end, row, delay=delay, intent_codes=read_intent_codes(fields)))
-            delay = 0.0
-        row += not role == previous == "tool"  # Parallel results share a row.
-        previous = role
+        if role != "system" and len(messages) > end:
+            if role in ("user", "tool"):
+                delay = max(delay, read_delay(fields))
+            elif previous in ("user", "tool"):
+                turns.append(Turn(end, row, transcript.tools, delay, intent_codes=read_intent_codes(fields)))
+                examples |= {end} if weight in (0, "0") else set()
+                delay = 0.0
+            row += not role == previous == "tool"  # Parallel results share a row.
+            previous = role
+        left_out.fields.update(fields.left())
     if previous in ("user", "tool"):
-        turns.append(Turn(len(messages), row, delay=delay))
-    return messages, tuple(turns)
+        turns.append(Turn(len(messages), row, transcript.tools, delay))
+    return turns, examples
 
 
 def read_question(record: Fields, position: int, answers: Mapping[str, list[Any]]) -> Conversation:
@@ -80,7 +95,8 @@ def read_question(record: Fields, position: int, answers: Mapping[str, list[Any]
         if index < len(references) and (reference := read_content(references[index], place.at("'reference'"))):
             transcript.messages.append({"role": "assistant", "content": reference})
     tools = read_tools(record)
-    return Conversation(name, transcript.messages, tuple(turns), tools, record.metadata(), live=len(turns) > 1)
+    metadata, nested = record.metadata(), record.nested()
+    return Conversation(name, transcript.messages, tuple(turns), tools, metadata, live=len(turns) > 1, nested=nested)
 
 
 def read_answers(records: Iterable[Fields]) -> dict[str, list[Any]]:

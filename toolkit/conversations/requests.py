@@ -2,10 +2,12 @@
 
 import hashlib
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from ..client.condition import OUTPUT_CAPS, SEED_LIMIT, Condition, dialect_of, endpoint_of
 from ..client.dialects import Dialect
+from ..client.prompting import prompted, transformed
 from ..client.routes import FixedMessage
 from ..core import InputError, Message, Reply
 from .conversation import Conversation, Turn
@@ -40,6 +42,13 @@ def build_request(
         body |= {"logprobs": True, "top_logprobs": condition.logprobs}
     if condition.stream:
         body |= {"stream": True, "stream_options": {"include_usage": True}}
+    if condition.system is not None or condition.examples:
+        messages = prompted(messages, condition.system, [as_sent(each, dialect) for each in condition.examples or ()])
+    if condition.transform is not None:
+        messages = transformed(messages, condition.transform, condition.name)
+    if condition.tools is not None:
+        unusable = () if condition.tools else ("tool_choice", "parallel_tool_calls")
+        fields = {**(fields or {}), "tools": condition.tools or None, **dict.fromkeys(unusable)}
     body["messages"] = messages
     if condition.salt in TEXT_SALTS:
         body["messages"] = salted(messages, condition.salt, case, condition.nonce, sample)
@@ -85,6 +94,20 @@ class History:
 def tools_for(conversation: Conversation, turn: Turn) -> list[dict[str, Any]]:
     """Return the tools that a turn is sent with."""
     return conversation.tools if turn.tools is None else turn.tools
+
+
+def as_prompted(conversation: Conversation, settings: Mapping[str, Any]) -> Conversation:
+    """Return a conversation as a stored condition's `system`, `examples` and `tools` change it."""
+    if not settings.keys() & {"system", "examples", "tools"}:
+        return conversation
+    messages = prompted(conversation.messages, settings.get("system"), settings.get("examples"))
+    shift, tools = len(messages) - len(conversation.messages), settings.get("tools")
+    turns = [
+        replace(each, end=each.end + shift, tools=settings.get("tools", each.tools)) for each in conversation.turns
+    ]
+    return replace(
+        conversation, messages=messages, turns=tuple(turns), tools=conversation.tools if tools is None else tools
+    )
 
 
 def is_live(conversation: Conversation, history: str | None) -> bool:

@@ -5,7 +5,7 @@ from .blocking import wait_for
 from .cache import cache_folder
 from .endings import FINISH_REASONS, finish_kind, without_thoughts
 from .errors import EndpointError, InputError, StoreError, some
-from .exchange import KEY, Exchange, JobKey, Prompt, Reference, RowKey, message_of
+from .exchange import KEY, Exchange, JobKey, Prompt, Reference, Request, RowKey, message_of
 from .messages import Message, calls_text, content_parts, inline, message_text, sent_parts, text_of, valid_unicode
 from .reply import Reply
 
@@ -22,6 +22,7 @@ __all__ = [
     "Prompt",
     "Reference",
     "Reply",
+    "Request",
     "RowKey",
     "StoreError",
     "cache_folder",

@@ -35,6 +35,8 @@ class Reference(Shown):
     tool_calls: list[dict[str, Any]] = field(default_factory=list)
     reasoning: str = ""
     intent_codes: tuple[str, ...] = ()
+    accepted_calls: list[dict[str, Any]] | None = field(default=None, repr=False)
+    """As BFCL gives them: `{function: {parameter: [values]}}` for each call. An empty list means that none is right."""
 
 
 class Prompt(NamedTuple):
@@ -43,6 +45,14 @@ class Prompt(NamedTuple):
     messages: Sequence[Message] = ()
     tools: Sequence[dict[str, Any]] = ()
     reference: Reference | None = None
+
+
+class Request(NamedTuple):
+    """What a scorer with a parameter named `request` is given: the prompt as its arm sent it, and all the metadata."""
+
+    messages: Sequence[Message]
+    tools: Sequence[dict[str, Any]]
+    metadata: Mapping[str, Any]
 
 
 class Exchange(NamedTuple):

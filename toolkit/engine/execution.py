@@ -9,6 +9,7 @@ from ..client.condition import Condition, endpoint_of, fingerprint
 from ..client.counters import cache_counters
 from ..client.endpoint import api_key
 from ..client.identity import describe
+from ..client.policies import keeping_identity
 from ..core import wait_for
 from ..store.cases import Case
 from ..store.traffic import last_served, note_budget_stop, note_raised_budget, tokens_spent
@@ -24,12 +25,13 @@ NOTHING_SENT = "Nothing was sent: the store already holds these results. For new
 
 def execute(work: Workload) -> Any:
     """Do whatever the store lacks of the work, and return it as the workload's kind of run."""
+    transforms = [each.transform for each in work.plan.conditions if each.transform is not None]
     kind, plan, items = work.run, work.plan, shuffled_items(work.cases)
     if plan.early_stop is not None and plan.early_stop.scorer is None:
         kind._own_scorers()  # a workload that has none should say so before anything is sent
     _warn_of_a_hopeless_margin(plan, items)
     path = store_path(work.store)
-    with launch(path, kind.workload) as writer:
+    with keeping_identity(transforms), launch(path, kind.workload) as writer:
         finished = writer.finished()
         work.admit(writer, not plan.is_finished(work.cases, finished))
         with writer.transaction():

@@ -9,8 +9,10 @@ import pandas as pd
 from ..checks.finding import Finding
 from ..checks.replies import reply_checks
 from ..checks.serving import serving_checks
-from ..core import Exchange, Message, Prompt, Reply, RowKey, calls_text, message_text
+from ..client.prompting import prompted
+from ..core import Exchange, Message, Prompt, Reply, Request, RowKey, calls_text, message_text
 from ..scorers.symptoms import Examined, examine
+from ..store.artifacts import OWN_PROMPT, read_artifacts
 from ..store.reader import Snapshot, keys_of
 
 
@@ -66,7 +68,29 @@ class Reader:
         """Yield each of some of the snapshot's rows."""
         for key, reply in zip(keys_of(rows), self.snapshot.as_replies(rows, logprobs), strict=True):
             case = self.snapshot.cases[key.case]
-            yield Exchange(key, case.item, self.prompt(key), reply, case.metadata)
+            yield Exchange(key, case.item, self._with_own_tools(key), reply, case.metadata)
+
+    def sent(self, key: RowKey) -> Prompt:
+        """Return a row's prompt as its own arm changed it."""
+        prompt, settings = self._with_own_tools(key), self.snapshot.arms[key.condition].settings
+        own = self._own_prompts.get(key) if settings.keys() & {"transform", "imported"} else None
+        return prompt._replace(
+            messages=own or prompted(prompt.messages, settings.get("system"), settings.get("examples"))
+        )
+
+    def request(self, exchange: Exchange) -> Request:
+        """Return what a scorer sees of a row's request."""
+        sent, nested = self.sent(exchange.key), self.snapshot.cases[exchange.key.case].details.get("nested", {})
+        return Request(sent.messages, sent.tools, {**nested, **exchange.metadata})
+
+    def _with_own_tools(self, key: RowKey) -> Prompt:
+        """A call makes sense only beside the tools that its arm offered."""
+        prompt, settings = self.prompt(key), self.snapshot.arms[key.condition].settings
+        return prompt._replace(tools=settings["tools"]) if "tools" in settings else prompt
+
+    @cached_property
+    def _own_prompts(self) -> dict[RowKey, list[Message]]:
+        return read_artifacts(self.snapshot.path, OWN_PROMPT)
 
     def has_own_history(self, key: RowKey) -> bool:
         """Return whether a row's prompt holds the arm's own earlier replies, and so the whole of what it did."""
@@ -99,7 +123,7 @@ class Reader:
 
     def context(self, exchange: Exchange) -> Context:
         """Return what to show above a reply."""
-        return Context(exchange.prompt.messages)
+        return Context(self.sent(exchange.key).messages)
 
     def trace(self, key: RowKey) -> Trace | None:
         """Return the moves of a row that has several."""

@@ -226,7 +226,7 @@ class Run:
             exchanges = reader.exchanges(answered, any(map(may_read_logprobs, simple)))
             # Imported replies, and those of earlier releases, may still hold their thoughts.
             exchanges = (each._replace(reply=without_thoughts(each.reply)) for each in exchanges)
-            for name, part in zip(named, apply_scorers(named, exchanges), strict=True):
+            for name, part in zip(named, apply_scorers(named, exchanges, reader.request), strict=True):
                 parts.append(part)
                 traits[name] |= unanswered(part)
         scored = pd.concat([part[[*KEY, "metric", "score", "status"]] for part in parts])

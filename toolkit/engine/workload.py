@@ -37,7 +37,7 @@ class Workload(Protocol):
     benchmarks: ClassVar[Collection[str]] = ()
     """The names that `load` takes in place of a path."""
     selections: ClassVar[Collection[str]] = ()
-    """Methods of the loaded data that keep part of it, given a count. A study file can name them."""
+    """Methods of the loaded data that keep part of it, most given a count. A study file can name them."""
     scorers: ClassVar[Mapping[str, Any]] = {}
     """Further scorers that a study file can name."""
     condition_settings: ClassVar[Collection[str]] = ()

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from ..client.condition import EPISODE_SETTINGS, Condition
 from ..client.limits import output_cap
 from ..client.policies import keeping_identity
+from ..client.prompting import PROMPT_SETTINGS
 from ..conversations.requests import build_request
 from ..core import Count, InputError, Reply, check_number, checked, wait_for
 from ..engine.execution import execute
@@ -51,6 +52,8 @@ class Play(Workload):
         for condition in self.plan.conditions:
             if condition.history == "recorded" or condition.prompting == "raw":
                 raise InputError(f"An episode is a live chat. Drop history= and prompting= from {condition.name!r}.")
+            if own := [name for name in PROMPT_SETTINGS if getattr(condition, name) is not None]:
+                raise InputError(f"An episode writes its own prompt. Use instructions= in place of {own[0]}=.")
         env, timeout = arguments["env"], check_number("timeout", arguments["timeout"], least=0.001)
         max_steps = checked("max_steps", arguments["max_steps"], Count | None)
         self._rules = Rules(BuiltIn() if env is None else Remote(env, timeout), max_steps, timeout)

@@ -50,6 +50,11 @@ def parse_delimited(text: str, name: str, expect: Collection[str] = (), *, guard
     return frame
 
 
+def bare_rows(text: str, name: str) -> Iterator[Row]:
+    """Yield the rows of a CSV text that has no header."""
+    return _rows(text, ",", name, spaced=False)
+
+
 def _rows(text: str, delimiter: str, name: str, *, spaced: bool) -> Iterator[Row]:
     """Yield each row that has a value, with the line it starts on."""
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, strict=True, skipinitialspace=spaced)

@@ -69,11 +69,22 @@ class Fields:
 
     def metadata(self) -> Metadata:
         """Return the scalar fields not taken so far, with those of a `metadata` object."""
-        rest, inner = dict(self._left.values()), self.peek("metadata")
-        if isinstance(inner, dict):
-            rest = inner | rest
         return {
             name: as_int(value)
-            for name, value in sorted(rest.items())
+            for name, value in self._rest()
             if isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value))
         }
+
+    def nested(self) -> dict[str, Any]:
+        """Return the lists and dicts among those same fields."""
+        return {name: without_keys(value) for name, value in self._rest() if isinstance(value, list | dict)}
+
+    def left(self) -> dict[str, Any]:
+        """Return the fields not taken so far, less those that are empty."""
+        return {name: value for name, value in self._left.values() if value not in ("", [], {})}
+
+    def _rest(self) -> list[tuple[str, Any]]:
+        rest = dict(self._left.values())
+        if isinstance(inner := self.peek("metadata"), dict):
+            rest = inner | {name: value for name, value in rest.items() if value is not inner}
+        return sorted((name, value) for name, value in rest.items() if not _KEY_FIELD.search(fold(name)))

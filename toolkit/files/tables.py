@@ -30,7 +30,7 @@ def read_table(path: FilePath, *, expect: Collection[str] = ()) -> pd.DataFrame:
     return parse_delimited(content, name, expect, guarded=guarded)
 
 
-def read_rows(path: FilePath) -> Iterator[tuple[Place, Any]]:
+def read_rows(path: FilePath, expect: Collection[str] = ()) -> Iterator[tuple[Place, Any]]:
     """Yield the values of a JSON file, or the rows of a table as dicts in which an empty cell is None."""
     name = str(path)
     content, guarded = _content(path)
@@ -39,7 +39,7 @@ def read_rows(path: FilePath) -> Iterator[tuple[Place, Any]]:
     elif is_json(content) or ".json" in name.lower()[-9:]:
         yield from _json_rows(content, name, _pandas_records)
     else:
-        table = parse_delimited(content, name, guarded=guarded)
+        table = parse_delimited(content, name, expect, guarded=guarded)
         for line, cells in zip(table.index, table.to_numpy(), strict=True):
             yield Place(name, "line", line), {key: cell or None for key, cell in zip(table, cells, strict=True)}
 

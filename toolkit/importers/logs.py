@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from ..chat.cases import OWN_PROMPT, case_of
+from ..chat.cases import case_of
 from ..chat.run import ReplayRun
 from ..conversations.conversation import Conversation, Turn
 from ..core import InputError, Reply, RowKey, some
@@ -16,6 +16,7 @@ from ..files.fields import without_keys
 from ..files.records import read_records
 from ..files.text import FilePath
 from ..files.values import shown
+from ..store.artifacts import OWN_PROMPT
 from ..store.codecs import hashed_form
 from ..store.copying import ImportedArm, import_arms
 from ..store.database import is_store

@@ -6,7 +6,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from ..chat.cases import case_of
+from ..chat.cases import as_begun, case_of
 from ..chat.run import ReplayRun
 from ..conversations.load import load_conversations
 from ..core import InputError, check_choice
@@ -42,7 +42,7 @@ def import_replies(
             "assistant rows". A complete table shows that by itself.
     """
     check_choice("turns", turns, (None, *NUMBERINGS))
-    conversations = load_conversations(conversations)
+    conversations = as_begun(load_conversations(conversations), store)
     arms: dict[str | None, list[ImportedReply]] = defaultdict(list)
     for imported in _read(source, {conversation.id for conversation in conversations}):
         arms[imported.condition].append(imported)

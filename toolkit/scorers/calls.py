@@ -1,6 +1,7 @@
 """Tool calls: reading them, and matching them against the reference's."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
@@ -14,7 +15,8 @@ from ..core import Reference, Reply
 class ToolCallMatch(Shown):
     """1 if the reply makes the reference's calls and no others, else 0. A reference with no call is unscorable.
 
-    The order of parallel calls and of keys doesn't matter. With `arguments=False`, only the names count.
+    The order of parallel calls and of keys doesn't matter. With `arguments=False`, only the names count. Where the
+    data lists accepted values, as BFCL does, any of them is right, and so is making no call where none is accepted.
     """
 
     _: KW_ONLY
@@ -25,8 +27,23 @@ class ToolCallMatch(Shown):
         return "tool_call_match" if self.arguments else "tool_name_match"
 
     def __call__(self, reply: Reply, reference: Reference, /) -> float | None:
+        if reference.accepted_calls is not None:
+            return float(self._accepted(reply, reference.accepted_calls))
         expected = self._tally(reference)
         return float(self._tally(reply) == expected) if expected else None
+
+    def _accepted(self, reply: Reply, accepted: list[dict[str, Any]]) -> bool:
+        """Return whether the calls pair off with the accepted ones. One call may fit several, so order can't decide."""
+        from scipy.optimize import linear_sum_assignment
+
+        made = [(name, parse_arguments(text)) for name, text in calls(reply)]
+        if len(made) != len(accepted) or not made:
+            return len(made) == len(accepted)
+        fits = [
+            [name in each and (not self.arguments or _fits(arguments, each[name])) for each in accepted]
+            for name, arguments in made
+        ]
+        return all(fits[row][column] for row, column in zip(*linear_sum_assignment(fits, maximize=True), strict=True))
 
     def _tally(self, message: Reply | Reference) -> Counter[tuple[str, str]]:
         return Counter((name, _canonical(text) if self.arguments else "") for name, text in calls(message))
@@ -54,6 +71,26 @@ def parse_arguments(text: str) -> dict[str, Any] | None:
     except (ValueError, RecursionError):
         return None
     return value if isinstance(value, dict) else None
+
+
+def _fits(value: Any, accepted: Any) -> bool:
+    """Match a value by BFCL's rules. An object lists each key's options, among which "" lets the key be left out."""
+    if isinstance(accepted, dict):
+        options = {key: each if isinstance(each, list) else [each] for key, each in accepted.items()}
+        return (
+            isinstance(value, dict)
+            and all(any(_fits(given, each) for each in options.get(key, ())) for key, given in value.items())
+            and all(key in value or "" in each for key, each in options.items())
+        )
+    if isinstance(accepted, list):
+        return isinstance(value, list) and len(value) == len(accepted) and all(map(_fits, value, accepted))
+    if isinstance(accepted, str):
+        return _loosely(value) == _loosely(accepted) if isinstance(value, str) else (value, accepted) == ([], "")
+    return value == accepted and isinstance(value, bool) == isinstance(accepted, bool)
+
+
+def _loosely(text: str) -> str:
+    return re.sub(r"[-_ ,./*^]", "", text).lower().replace("'", '"')
 
 
 def _number(text: str) -> float:

@@ -1,5 +1,6 @@
 """What a scorer is."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 from ..core import Reference, Reply
@@ -18,7 +19,8 @@ NO_ANSWER = _NoAnswer(0.0)
 class Scorer(Protocol):
     """Anything callable with a reply and its reference. It returns a number, or None for an unscorable turn.
 
-    A scorer that takes the reply alone is also called for turns with no reference. Optional attributes:
+    A scorer that takes the reply alone is also called for turns with no reference. One with a parameter named
+    `request` also gets the `.messages` and `.tools` that were sent, and the item's `.metadata`. Optional attributes:
 
     - `metric`: the name in the score table, in place of the function's or class's name.
     - `unit`: such as "s" or "tokens". A metric with a unit is never assumed to lie in [0, 1].
@@ -46,4 +48,4 @@ class RunScorer(Protocol):
     def _score_run(self, run: Any, /) -> "pd.DataFrame": ...
 
 
-AnyScorer = Scorer | ReplyScorer | RunScorer
+AnyScorer = Scorer | ReplyScorer | RunScorer | Callable[..., float | None]

@@ -4,7 +4,7 @@ import inspect
 import math
 import warnings
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from numbers import Real
 from typing import Any
@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from ...analyses.arguments import written_bounds
-from ..core import KEY, Exchange, InputError
+from ..core import KEY, Exchange, InputError, Request
 from .scorer import NO_ANSWER
 
 TRAITS = ("unit", "bounds", "higher_is_better", "load_sensitive", "caveat")
@@ -49,14 +49,20 @@ def traits_in(scored: pd.DataFrame, taken: Collection[str]) -> dict[str, dict[st
     return {str(name): {str(k): v for k, v in row.items() if pd.notna(v)} for name, row in firsts.items()}
 
 
-def apply_scorers(scorers: Mapping[str, Any], exchanges: Iterable[Exchange]) -> Iterator[pd.DataFrame]:
+def apply_scorers(
+    scorers: Mapping[str, Any], exchanges: Iterable[Exchange], request_of: Callable[[Exchange], Request]
+) -> Iterator[pd.DataFrame]:
     """Yield `KEY, metric, score, status, no_answer` for each scorer. The exchanges are read once, and none is kept."""
-    with_reference = {metric: accepts(scorer, 2) for metric, scorer in scorers.items()}
+    with_reference = {metric: accepts(scorer, 2, "request") for metric, scorer in scorers.items()}
+    with_request = {metric: _taking_request(scorer) for metric, scorer in scorers.items()}
     results: dict[str, list[tuple[Any, ...]]] = {metric: [] for metric in scorers}
     errors: dict[str, Exception] = {}
-    for key, _, prompt, reply, _ in exchanges:
+    for exchange in exchanges:
+        key, _, prompt, reply, _ = exchange
         for metric, scorer in scorers.items():
             arguments = (reply, prompt.reference) if with_reference[metric] else (reply,)
+            if taking := with_request[metric]:
+                scorer = taking(request_of(exchange))
             try:
                 score = None if arguments[-1] is None else scorer(*arguments)
                 outcome = (math.nan, "unscorable") if score is None else (_finite(score), "ok")
@@ -98,15 +104,30 @@ def score_table(rows: pd.DataFrame, scored: pd.DataFrame, metrics: Sequence[str]
     return table[["condition", "item", "case", "turn", "sample", "metric", "score", "status"]]
 
 
-def accepts(function: Any, count: int) -> bool:
-    """Return whether something can be called with so many arguments."""
+def accepts(function: Any, count: int, besides: str = "") -> bool:
+    """Return whether something can be called with so many arguments, and with any that is named `besides`."""
     try:
-        inspect.signature(function).bind(*[None] * count)
+        whole = inspect.signature(function)
+        whole.replace(parameters=[each for each in whole.parameters.values() if each.name != besides]).bind(
+            *[0] * count
+        )
     except TypeError:
         return False
     except ValueError:  # a built-in with no signature
         pass
     return True
+
+
+def _taking_request(scorer: Any) -> Callable[[Request], Any] | None:
+    """Return a function that fills in a scorer's parameter `request`, if it has one."""
+    try:
+        parameters = inspect.signature(scorer).parameters
+        at = list(parameters).index("request")
+    except ValueError:
+        return None
+    if at > 2 or parameters["request"].kind is inspect.Parameter.KEYWORD_ONLY:
+        return lambda request: partial(scorer, request=request)
+    return lambda request: lambda *given: scorer(*given[:at], request, *given[at:])
 
 
 def _finite(score: object) -> float:

@@ -10,6 +10,8 @@ from .codecs import packed, unpacked
 from .database import edited, opened
 from .exclusions import KEPT
 
+OWN_PROMPT = "prompt"  # the kind that holds a row's messages, where its case and its arm's settings don't give them
+
 
 def save_artifact(connection: sqlite3.Connection, kind: str, row: RowKey, value: Any) -> None:
     """Keep a JSON value for a row, in place of any earlier one of its kind."""

@@ -184,10 +184,7 @@ def read_snapshot(path: Path, moves: bool = False) -> Snapshot:
     """Return all that a store holds now. With `moves`, a store of episodes gives a row per move, not per episode."""
     with opened(path) as connection:
         contents = _contents(connection)
-        cases = {
-            row["id"]: Case(row["id"], row["item"], row["turns"], *unpack(row["payload"]), json.loads(row["metadata"]))
-            for row in connection.execute("SELECT * FROM cases ORDER BY rowid")
-        }
+        cases = _cases(connection)
         connection.row_factory = None
         records = connection.execute(_MOVES if moves else _PLANNED).fetchall()
     columns = ["condition", "item", "case", "turn", "sample", "launch", *REPLY_COLUMNS, "logprobs_row"]
@@ -201,6 +198,19 @@ def read_snapshot(path: Path, moves: bool = False) -> Snapshot:
         dropped = rows["condition"].isin(left_out.get("conditions", ())) | rows["item"].isin(left_out.get("items", ()))
         rows = rows[~dropped].reset_index(drop=True)
     return Snapshot(**vars(contents), path=path, cases=cases, rows=rows)
+
+
+def read_cases(path: Path) -> dict[str, Case]:
+    """Return a store's cases by id."""
+    with opened(path) as connection:
+        return _cases(connection)
+
+
+def _cases(connection: sqlite3.Connection) -> dict[str, Case]:
+    return {
+        row["id"]: Case(row["id"], row["item"], row["turns"], *unpack(row["payload"]), json.loads(row["metadata"]))
+        for row in connection.execute("SELECT * FROM cases ORDER BY rowid")
+    }
 
 
 def urls_of(endpoint: Mapping[str, Any]) -> tuple[str, ...]:

@@ -96,6 +96,11 @@ class Writer:
                 self.connection.execute("INSERT INTO cases VALUES (?, ?, ?, ?, ?, ?, ?)", row)
             elif known[case.id] != digest:
                 changed.append(case)
+            elif case.details.get("nested"):  # the rest of its metadata
+                update = (
+                    "UPDATE cases SET metadata = ?1, payload = ?2 WHERE id = ?3 AND (metadata, payload) != (?1, ?2)"
+                )
+                self.connection.execute(update, (metadata, case.payload(), case.id))
             elif case.metadata:
                 update = "UPDATE cases SET metadata = ?1 WHERE id = ?2 AND metadata != ?1"
                 self.connection.execute(update, (metadata, case.id))

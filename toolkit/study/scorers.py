@@ -58,7 +58,7 @@ def _scorer(setting: Setting, scorer: Any, name: str = "") -> Scoring:
         return _judged(setting, scorer)
     if isinstance(scorer, RunScorer):
         metric = getattr(scorer, "metric", type(scorer).__name__)
-    elif accepts(scorer, 1) or accepts(scorer, 2):
+    elif accepts(scorer, 1, "request") or accepts(scorer, 2, "request"):
         (metric,) = metric_names([scorer])
     else:
         raise setting.error("A scorer must be a function of (reply, reference), or of the reply alone.")
@@ -104,6 +104,6 @@ def refuse_unfit(scoring: Scoring, key: str, work: Workload) -> None:
     if isinstance(scorer, RunScorer):
         wanted = isinstance(scorer, judges.Judge) and scorer.rubric.reference == "required"
     else:
-        wanted = not accepts(scorer, 1)
+        wanted = not accepts(scorer, 1, "request")
     if wanted and not work.has_references():
         raise setting.error(f"{scoring.name} needs reference answers, and these {key} have none. Choose another.")
