@@ -34,6 +34,7 @@ def conversations(server, store):
     run = live.wait()
     yield from (server, loaded, loaded[0], toolkit.Reference(LONG), arms[1], arms[1].endpoint, live, run)
     yield from (toolkit.Reply(LONG), Response(LONG), toolkit.EarlyStop(), toolkit.LocalModel())
+    yield toolkit.Server(["serve", MARKUP, "{port}"], model=MARKUP)
 
     scores = run.score(toolkit.Contains())
     claim = analyses.Hypothesis(MARKUP, A, B, within=0.5)

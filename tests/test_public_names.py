@@ -83,7 +83,7 @@ def names(prefix, module):
         elif inspect.isclass(value) and issubclass(value, Exception):
             yield f"{path}: {value.__mro__[1].__name__}"
         else:
-            yield path + ("" if name in RESULTS else signature(value))
+            yield path + ("" if name in RESULTS and value is not toolkit.Server else signature(value))
             yield from members(path, value) if inspect.isclass(value) else ()
 
 

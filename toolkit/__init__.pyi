@@ -30,6 +30,7 @@ from .scorers.measures import CacheHitShare, Latency, OutputLength
 from .scorers.symptoms import Symptoms
 from .scorers.text import Contains, ExactMatch, TokenF1
 from .servers.model import LocalModel
+from .servers.server import Server
 from .study.background import start
 from .study.forecast import forecast
 from .study.running import run_study
@@ -60,6 +61,7 @@ __all__ = [
     "Reply",
     "Run",
     "Scenario",
+    "Server",
     "StoreError",
     "Symptoms",
     "TokenF1",

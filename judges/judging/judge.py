@@ -157,7 +157,7 @@ class Judge(Shown):
         path = source.path if isinstance(source, Run) else store_path(store)
         with judge_writer(path) as writer:
             sender = self._sender(writer, units, self._whole(source), pair)
-            sender.finish(self._strategy(), self.progress, self.cluster)
+            sender.finish(self._strategy(), self.progress, self.cluster, path)
             return Judgements(path, sender.name)
 
     def _units(self, source: Run | Any, pair: Pair | None) -> list[Unit]:

@@ -7,12 +7,14 @@ from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 from weakref import WeakValueDictionary
 
 from ...toolkit.checks.prompts import seems_cut
 from ...toolkit.client.client import Client
 from ...toolkit.client.condition import Condition, dialect_of, endpoint_of, fingerprint
+from ...toolkit.client.launches import keeping
 from ...toolkit.client.pool import Task, run_tasks
 from ...toolkit.conversations.requests import build_request
 from ...toolkit.core import KEY, EndpointError, Reply, RowKey, wait_for
@@ -109,10 +111,10 @@ class Sender:
         self._writer.begin(self.name, {**record, "digest": digest, "units": [unit.record() for unit in self._units]})
         self._writer.save_rollouts(self.name, kept)
 
-    def finish(self, strategy: Strategy, shown: bool, cluster: str | None) -> None:
+    def finish(self, strategy: Strategy, shown: bool, cluster: str | None, store: Path) -> None:
         """Send what the store lacks. A round is all that can be asked for before more answers are in."""
         if missing := self._missing(strategy):
-            with Progress(dict.fromkeys(self._arms, 0), shown) as progress:
+            with Progress(dict.fromkeys(self._arms, 0), shown) as progress, keeping(store, shown):
                 while missing:
                     for unit, _, _ in missing:
                         progress.expect(self._units[unit].condition, 1)

@@ -1,4 +1,4 @@
-"""Checks on how the requests went out: moves between replicas, and a budget that ended the run."""
+"""Checks on how the requests went out: moves between replicas, a server that died, and a budget that ended the run."""
 
 from collections.abc import Iterator
 
@@ -13,7 +13,7 @@ MANY_APART = 0.05
 
 
 def traffic_checks(snapshot: Snapshot) -> Iterator[Finding]:
-    """Yield findings on each arm that had several replicas, that a budget left unfinished, or that is stale."""
+    """Yield findings on each arm that had several replicas or a restart, is stale, or was stopped by a budget."""
     stops = [launch for launch in snapshot.launches if launch["outcome"] == OUT_OF_BUDGET]
     stopped = {launch["launch"]: launch["token_budget"] for launch in stops}
     latest = snapshot.launches[-1] if snapshot.launches else {}
@@ -23,6 +23,12 @@ def traffic_checks(snapshot: Snapshot) -> Iterator[Finding]:
         if latest.get(STALE) and any(each["name"] == name for each in latest["conditions"]):
             detail = "The latest `diptych run` sent nothing, so these are an earlier run's replies. Pass it --fresh."
             yield Finding("stale", name, "warning", detail)
+        if restarts := sum(launch.get("restarts", {}).get(name, 0) for launch in snapshot.launches):
+            detail = (
+                f"Its server died and was restarted {'once' if restarts == 1 else f'{restarts} times'}. The requests "
+                "in flight were sent again, to a cold cache. The cause is in the server's log, beside the store."
+            )
+            yield Finding("server_restarted", name, "warning", detail)
         if stopped:
             rows = snapshot.planned(name)
             unsent = rows.loc[rows["status"].isin(UNFINISHED) & rows["launch"].isin(list(stopped)), "launch"]

@@ -115,7 +115,7 @@ class Client:
         request = _Request(route, content, stream, case, size, session or Session(self))
         affinity = request.session.affinity
         try:
-            while isinstance(outcome := await self._try(request), Failure):
+            while isinstance(outcome := await self._try_while_up(request), Failure):
                 with request.session.paused():
                     if (wait := self._wait_before_retry(outcome, request)) is not None:
                         await anyio.sleep(wait)
@@ -137,6 +137,18 @@ class Client:
                 outcome = replace(outcome, finish_reason="length")  # servers label a call that was cut "tool_calls"
             reply, moved, affinity.last = self._redactor.reply(outcome), affinity.last not in (None, url), url
         return replace(reply, started=request.started, latency=latency, attempts=request.attempts, url=url, moved=moved)
+
+    async def _try_while_up(self, request: _Request) -> Reply | Failure:
+        """Make an attempt. One that a `Server` died under does not count, and is made again once that is back."""
+        while (lease := self.transport.lease) is not None:
+            with request.session.paused():
+                await lease.ready()
+            outcome = await self._try(request)
+            with request.session.paused():
+                if isinstance(outcome, Reply) or not await lease.died(request.sent, outcome.status == "connection"):
+                    return outcome
+            request.failovers += 1
+        return await self._try(request)
 
     async def _try(self, request: _Request) -> Reply | Failure:
         """Make one attempt as soon as all limits allow it, and tell them what came of it."""

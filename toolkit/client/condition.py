@@ -12,6 +12,7 @@ from ...analyses.showing import Shown
 from ..core import Count, InputError, checked, validate
 from .dialects import Dialect, dialect
 from .endpoint import Endpoint
+from .launches import Launched
 from .policies import Policy, policy_identity, policy_name
 from .prompting import PROMPT_SETTINGS, Transform, example_messages, tool_schemas
 
@@ -158,9 +159,16 @@ class Condition(Shown):
     def from_dict(cls, values: Mapping[str, Any]) -> Self:
         """Return the condition that `to_dict` described, less its endpoint's headers.
 
-        A function is described by its name alone, so put it back under "policy", "fallback" or "transform".
+        A function is described by its name alone, so put it back under "policy", "fallback" or "transform". A
+        `Server` is described without its secrets, so put it back under "endpoint".
         """
-        return cls(**{**values, "endpoint": Endpoint(**values["endpoint"]) if values.get("endpoint") else None})
+        if isinstance(endpoint := values.get("endpoint") or None, Mapping):
+            if "command" in endpoint:
+                raise InputError(
+                    'This condition had a Server, which is not made from a record. Put it under "endpoint".'
+                )
+            endpoint = Endpoint(**endpoint)
+        return cls(**{**values, "endpoint": endpoint})
 
     def _settings(self) -> dict[str, Any]:
         values = {each.name: getattr(self, each.name) for each in fields(self) if each.kw_only}
@@ -169,6 +177,7 @@ class Condition(Shown):
 
     def _rows(self) -> Iterable[tuple[str, object]]:
         served = {"model": at.model, "url": at.url} if isinstance(at := self.endpoint, Endpoint) else {}
+        served = {"server": repr(at)} if isinstance(at, Launched) else served
         players = {name: policy_name(each) for name in _FUNCTIONS if (each := getattr(self, name))}
         extra = {"extra": ", ".join(self.extra or ())}  # its values may be secret
         return ({"name": self.name} | served | self._settings() | players | extra).items()
@@ -208,6 +217,8 @@ def fingerprint(condition: Condition) -> dict[str, Any]:
     settings |= {name: value for name, value in asdict(dialect_of(condition)).items() if value != default[name]}
     if condition.salt != "native":
         settings.pop("cache_control", None)
+    if isinstance(condition.endpoint, Launched):
+        settings |= condition.endpoint._fingerprint()
     facts = endpoint_of(condition).facts
     return settings | {name: facts[name] for name in ("sha256", "template_sha256") if name in facts}
 

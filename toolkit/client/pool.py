@@ -4,6 +4,7 @@ import sys
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import AsyncExitStack, suppress
+from operator import itemgetter
 
 import anyio
 import anyio.lowlevel
@@ -12,6 +13,7 @@ import psutil
 from ..core import InputError
 from .client import Client
 from .endpoint import Endpoint
+from .launches import in_turns, refuse_on_cluster
 from .ray_sending import ClusterClient
 from .replicas import Replicas
 
@@ -20,7 +22,16 @@ SPARE_FILES = 32
 
 
 async def run_tasks(tasks: Sequence[Task], cluster: str | None = None) -> None:
-    """Start the tasks in order. Each server has one queue, so that the arms on it advance together."""
+    """Start the tasks in order. Each server has one queue, so that the arms on it advance together.
+
+    Servers that Diptych starts take turns.
+    """
+    refuse_on_cluster((endpoint for endpoint, _ in tasks), cluster)
+    for turn in in_turns(tasks, itemgetter(0)):
+        await _run_together(turn, cluster)
+
+
+async def _run_together(tasks: Sequence[Task], cluster: str | None) -> None:
     queues: dict[tuple[str, ...], list[Task]] = defaultdict(list)
     for task in tasks:
         queues[task[0].urls].append(task)

@@ -13,6 +13,7 @@ import anyio
 from ..core import EndpointError, Reply
 from .endpoint import Endpoint, api_key
 from .failures import PROXY_FIX, Failure, Unreachable, from_http
+from .launches import Launched, Lease
 from .parsing import read_reply
 from .routes import Route
 
@@ -32,15 +33,31 @@ class Transport:
         self._headers |= {name.title(): value for name, value in endpoint.headers.items()}
         self._seconds = endpoint.timeout
         self._proxies = {url: _proxy(url) for url in endpoint.urls}
+        self.lease = Lease(endpoint) if isinstance(endpoint, Launched) else None
         self._http = aiohttp.ClientSession(
+            middlewares=[self._to_launch] if self.lease else (),
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEP_ALIVE_SECONDS),
             timeout=aiohttp.ClientTimeout(endpoint.timeout, sock_connect=CONNECT_SECONDS, ceil_threshold=math.inf),
             cookie_jar=aiohttp.DummyCookieJar(),
         )
 
     async def close(self) -> None:
-        with anyio.move_on_after(2, shield=True):
-            await self._http.close()
+        try:
+            with anyio.move_on_after(2, shield=True):
+                await self._http.close()
+        finally:
+            if self.lease is not None:
+                self.lease.close()
+
+    async def _to_launch(
+        self, request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+    ) -> aiohttp.ClientResponse:
+        """Send a request for a `Server` to the port that it has just now."""
+        if self.lease is None or (port := self.lease.port) is None:
+            raise aiohttp.ClientConnectionError("the server is not running")
+        request.url = request.url.with_host("127.0.0.1").with_port(port)
+        request.headers["Host"] = f"127.0.0.1:{port}"
+        return await send(request)
 
     async def post(self, route: Route, url: str, content: bytes, stream: bool, case: str, sent: float) -> Reply:
         """Return the reply of the replica at `url`, or raise its `Failure`."""
@@ -98,7 +115,7 @@ def is_loopback(url: str) -> bool:
     try:
         address = ipaddress.ip_address(host)
     except ValueError:
-        return host == "localhost"
+        return host == "localhost" or host.endswith(".localhost")
     return address.is_loopback or address.is_unspecified
 
 

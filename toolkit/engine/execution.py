@@ -10,6 +10,7 @@ from ..client.counters import cache_counters
 from ..client.endpoint import api_key
 from ..client.identity import describe
 from ..client.policies import keeping_identity
+from ..client.launches import Keeper, Launched, keeping, start_servers
 from ..core import wait_for
 from ..store.cases import Case
 from ..store.traffic import last_served, note_budget_stop, note_raised_budget, tokens_spent
@@ -49,18 +50,21 @@ def execute(work: Workload) -> Any:
         missing = [job for stage in stages for job in stage if not job.is_finished]
         for endpoint in {endpoint_of(job.condition) for job in missing if job.condition.policy is None}:
             api_key(endpoint)  # an unset key should stop the run now, not when its arm's turn comes
+            if isinstance(endpoint, Launched):
+                endpoint._program()  # and so should a program that is not there
         planned = dict.fromkeys((condition.name for condition in plan.conditions), 0)
         for job in missing:
             planned[job.condition.name] += job.case.turns - len(job.done)
         spent = None
-        with Progress(planned, plan.progress, kind._rows_are, idle=NOTHING_SENT) as progress:
+        progress = Progress(planned, plan.progress, kind._rows_are, idle=NOTHING_SENT)
+        with progress, keeping(path, plan.progress) as keeper:
             for look, stage in enumerate(stages):
                 if look:
                     if stopper.has_verdict(run):
                         break
                     with writer.transaction():
                         writer.plan(job.key for job in stage)
-                if not _send(stage, work, writer, progress):
+                if not _send(stage, work, writer, progress, keeper):
                     spent, progress.idle = tokens_spent(writer), ""
                     break
     if spent is not None:
@@ -74,17 +78,17 @@ def execute(work: Workload) -> Any:
     return run
 
 
-def _send(jobs: list[Job], work: Workload, writer: Writer, progress: Progress) -> bool:
+def _send(jobs: list[Job], work: Workload, writer: Writer, progress: Progress, keeper: Keeper) -> bool:
     """Send the jobs, and return whether the budget let them all finish."""
     plan = work.plan
-    batches = [[arm] for arm in plan.conditions] if plan.order == "sequential" else [list(plan.conditions)]
-    for arms in batches:
+    for arms in plan.batches():
         names = {arm.name for arm in arms}
         batch = [job for job in jobs if job.condition.name in names and not job.is_finished]
         if batch:
             _take_turn(arms, plan, writer)
         elif plan.between is not None:  # its server is not the one that is up
             continue
+        arms = _start_servers(arms, batch, plan, writer, keeper)
         served = [arm for arm in arms if arm.policy is None]
         if plan.probe:
             work.probe(served, writer)
@@ -121,6 +125,25 @@ def _take_turn(arms: list[Condition], plan: Plan, writer: Writer) -> None:
         writer.note("serving", "arm", "")  # if the step breaks off, nobody knows what is up
         plan.between(arms[0])
     writer.note("serving", "arm", name)
+
+
+def _start_servers(
+    arms: list[Condition], batch: list[Job], plan: Plan, writer: Writer, keeper: Keeper
+) -> list[Condition]:
+    """Start each `Server` that the batch has work for. Return the arms, less those on one that has none."""
+    working = {job.condition.name for job in batch}
+    arms = [arm for arm in arms if arm.name in working or not isinstance(arm.endpoint, Launched)]
+    servers = {arm.name: arm.endpoint for arm in arms if isinstance(arm.endpoint, Launched)}
+
+    def note_restart(dead: Launched) -> None:
+        for name in (name for name, server in servers.items() if server.url == dead.url):
+            writer.note("restarts", name, (writer.noted("restarts", name) or 0) + 1)
+
+    if servers:
+        keeper.on_restart = lambda dead: None  # one that died while idle cost no arm anything
+        wait_for(partial(start_servers, servers.values(), plan.starts_anew(arms[0])))
+        keeper.on_restart = note_restart
+    return arms
 
 
 def _warn_of_a_hopeless_margin(plan: Plan, items: list[list[Case]]) -> None:

@@ -13,6 +13,7 @@ from pydantic import Field
 from ...analyses.showing import Shown
 from ..client.condition import Condition, endpoint_of
 from ..client.endpoint import Endpoint
+from ..client.launches import Launched, in_turns, refuse_on_cluster
 from ..client.ray_address import cluster_address
 from ..core import Count, InputError, JobKey, validate
 from ..scorers.scorer import AnyScorer, RunScorer
@@ -87,6 +88,7 @@ class Plan:
             self.token_budget = int(self.token_budget)
         validate(self)
         cluster_address(self.cluster)
+        refuse_on_cluster((each.endpoint for each in conditions), self.cluster)
         if self.between is not None and self.order != "sequential":
             raise InputError("between= is called between arms, so it needs order='sequential'.")
         lanes = {(at.urls, at.concurrency) for each in conditions if isinstance(at := each.endpoint, Endpoint)}
@@ -99,6 +101,16 @@ class Plan:
         servers = [url for each in conditions if each.policy is None for url in endpoint_of(each).urls]
         if self.cache_metrics and self.order != "sequential" and len(set(servers)) < len(servers):
             raise InputError("A server's counters can't tell arms apart. With cache_metrics=, pass order='sequential'.")
+
+    def batches(self) -> list[list[Condition]]:
+        """Return the arms that run together, in order. Those on one `Server` are neighbours, so that it starts once."""
+        last = [arm for arm in self.conditions if self.starts_anew(arm)]
+        turns = [*in_turns([arm for arm in self.conditions if arm not in last], lambda arm: arm.endpoint), last]
+        return [[arm] for turn in turns for arm in turn] if self.order == "sequential" else list(filter(None, turns))
+
+    def starts_anew(self, arm: Condition) -> bool:
+        """Return whether an arm gets a launch of its own: the noise floor must hold the drift between launches."""
+        return arm.name in self.repeats and isinstance(arm.endpoint, Launched)
 
     def record(self) -> dict[str, Any]:
         """Return what the store keeps of the plan."""

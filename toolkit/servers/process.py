@@ -1,4 +1,4 @@
-"""A private server process: on loopback, with a home of its own, and never outliving its owner."""
+"""A server process on a loopback port, which never outlives its owner."""
 
 import atexit
 import contextlib
@@ -13,8 +13,11 @@ import sys
 import tempfile
 import time
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import psutil
 
 from ..core import EndpointError, cache_folder
 
@@ -25,10 +28,19 @@ INHERITED = ("PATH", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "LANG", "LC_ALL")
 INHERITED_SUFFIX = "_VISIBLE_DEVICES"
 
 
+def locate(name: str, env: Mapping[str, str]) -> str | None:
+    """Return a program's path. A notebook's kernel is often not activated, so look beside the interpreter first.
+
+    A PATH in `env` was set for this program, and so comes before that.
+    """
+    found = shutil.which(name, path=env.get("PATH", Path(sys.executable).parent)) or shutil.which(name)
+    return found and str(Path(found).absolute())
+
+
 def find_program(name: str) -> str:
-    """Return a program's path. A notebook's kernel is often not activated, so look beside the interpreter first."""
-    if found := shutil.which(name, path=Path(sys.executable).parent) or shutil.which(name):
-        return str(Path(found).absolute())
+    """Return the path of a program that a local model needs."""
+    if found := locate(name, {}):
+        return found
     raise EndpointError(
         f"A local model needs the program `{name}`, which is neither beside this Python nor on PATH. "
         f"Install it with `conda install -c conda-forge {PACKAGES[name]}` (or mamba, or micromamba). "
@@ -48,39 +60,63 @@ class RefusedError(EndpointError):
     """The server answered, with an error."""
 
 
-class ServerProcess:
-    """One server under a watchdog. `folder` is its home and working folder, and is deleted with it."""
+@dataclass(frozen=True, repr=False)
+class Setup:
+    """A process's surroundings. With no `log`, its output is kept only while it runs."""
 
-    def __init__(self, program: str, port: int | None = None) -> None:
+    environment: Mapping[str, str]
+    working_folder: Path | None
+    log: Path | None = None
+    secrets: Sequence[str] = ()
+    stop_seconds: float = 2.0
+    """From SIGTERM to SIGKILL."""
+
+
+class ServerProcess:
+    """One server under a watchdog. With no `setup` it is private: `folder`, which is deleted with it, is its home."""
+
+    def __init__(self, program: str, port: int | None = None, setup: Setup | None = None) -> None:
         self.program = find_program(program)
         self.port = port or free_port()
         homes = cache_folder() / "servers"
         homes.mkdir(parents=True, exist_ok=True)
+        if log := setup and setup.log:
+            log.parent.mkdir(parents=True, exist_ok=True)
+            log.touch(0o600)
+        self._log = log.open("a+b") if log else tempfile.TemporaryFile(dir=homes)  # noqa: SIM115 - until stop()
+        self._log_start = self._log.tell()
         self.folder = Path(tempfile.mkdtemp(dir=homes))
-        self._log = tempfile.TemporaryFile(dir=homes)  # noqa: SIM115 - it lasts until stop()
+        inherited = {key: value for key, value in os.environ.items() if key in INHERITED or INHERITED_SUFFIX in key}
+        self._setup = setup or Setup({**inherited, "HOME": str(self.folder), "TMPDIR": str(self.folder)}, self.folder)
         self._owner = os.getpid()
         self._watchdog: subprocess.Popen[bytes] | None = None
         atexit.register(self.stop)
 
     def start(self, arguments: Sequence[str], settings: Mapping[str, str], ready: str) -> None:
-        """Start the program with `settings` as environment variables, and wait until the path `ready` answers."""
-        inherited = {key: value for key, value in os.environ.items() if key in INHERITED or INHERITED_SUFFIX in key}
-        watchdog = [sys.executable, "-I", "-S", str(Path(__file__).with_name("watchdog.py"))]
+        """Spawn the program, and wait until the path `ready` answers."""
         try:
-            self._require_port()
-            self._watchdog = subprocess.Popen(
-                [*watchdog, str(self._owner), str(self.folder), self.program, *arguments],
-                stdin=subprocess.PIPE,
-                stdout=self._log,
-                stderr=self._log,
-                cwd=self.folder,
-                env={**inherited, "HOME": str(self.folder), "TMPDIR": str(self.folder), **settings},
-                start_new_session=True,  # interrupting a notebook signals the kernel's whole group
-            )
+            self.spawn(arguments, settings)
             self._wait_for(ready)
         except BaseException:
             self.stop()
             raise
+
+    def spawn(self, arguments: Sequence[str], settings: Mapping[str, str]) -> None:
+        """Start the program with `settings` as further environment variables."""
+        watchdog = [sys.executable, "-I", "-S", str(Path(__file__).with_name("watchdog.py")), str(self._owner)]
+        self._require_port()
+        self._watchdog = subprocess.Popen(
+            [*watchdog, str(self.folder), str(self._setup.stop_seconds), self.program, *arguments],
+            stdin=subprocess.PIPE,
+            stdout=self._log,
+            stderr=self._log,
+            cwd=self._setup.working_folder,
+            env={**self._setup.environment, **settings},
+            start_new_session=True,  # interrupting a notebook signals the kernel's whole group
+        )
+        with contextlib.suppress(BrokenPipeError):
+            assert self._watchdog.stdin is not None
+            os.write(self._watchdog.stdin.fileno(), json.dumps(list(self._setup.secrets)).encode() + b"\n")
 
     @property
     def running(self) -> bool:
@@ -99,7 +135,7 @@ class ServerProcess:
             if self.running:
                 watchdog.terminate()
                 with contextlib.suppress(subprocess.TimeoutExpired):
-                    watchdog.wait(10)
+                    watchdog.wait(self._setup.stop_seconds + 30)
                 self._end_group(watchdog)
             if watchdog.stdin:
                 watchdog.stdin.close()
@@ -121,13 +157,31 @@ class ServerProcess:
             except (OSError, ValueError, http.client.HTTPException) as error:
                 raise self.failure(f"gave no answer ({error})") from error
 
+    def status(self, path: str) -> int | None:
+        """Return the HTTP status that a GET of a path has, or None if there is no answer."""
+        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=5)) as connection:
+            try:
+                connection.request("GET", path)
+                return connection.getresponse().status
+            except (OSError, http.client.HTTPException):
+                return None
+
+    def hosts(self) -> set[str]:
+        """Return the addresses at which the server listens on its port, as far as this user may see them."""
+        hosts = set()
+        with contextlib.suppress(psutil.Error):
+            for each in psutil.Process(self._watchdog.pid).children(recursive=True) if self._watchdog else ():
+                listening = (link.laddr for link in each.net_connections("tcp") if link.status == psutil.CONN_LISTEN)
+                hosts |= {address.ip for address in listening if address and address.port == self.port}
+        return hosts
+
     def failure(self, what: str) -> EndpointError:
         """Return an error that ends with the last lines of the server's log."""
         log = self._log.fileno()
         # pread leaves alone the file position, which the server shares.
-        end = os.pread(log, 4000, max(0, os.fstat(log).st_size - 4000)).decode(errors="replace")
-        lines = "\n".join(end.splitlines()[-15:])
-        return EndpointError(f"{Path(self.program).name} {what}. The end of its log:\n{lines}")
+        end = os.pread(log, 4000, max(self._log_start, os.fstat(log).st_size - 4000)).decode(errors="replace")
+        lines, name = "\n".join(end.splitlines()[-15:]), f" ({self._setup.log})" if self._setup.log else ""
+        return EndpointError(f"{Path(self.program).name} {what}. The end of its log{name}:\n{lines}")
 
     def _require_port(self) -> None:
         # Otherwise whatever took the port during a restart would be mistaken for our server.

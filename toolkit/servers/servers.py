@@ -23,7 +23,7 @@ class Plan:
     threads: int
 
 
-class Server(Protocol):
+class Kind(Protocol):
     """A kind of server."""
 
     program: str
@@ -147,4 +147,4 @@ class LlamaCpp:
         return properties["build_info"], properties["default_generation_settings"]["n_ctx"]
 
 
-SERVERS: dict[str, Server] = {"ollama": Ollama(), "llama.cpp": LlamaCpp()}
+SERVERS: dict[str, Kind] = {"ollama": Ollama(), "llama.cpp": LlamaCpp()}

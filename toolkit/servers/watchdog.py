@@ -1,35 +1,79 @@
-"""Runs a server until its owner goes away: `python watchdog.py OWNER_PID FOLDER COMMAND...`.
+"""Runs a server until its owner goes away: `python watchdog.py OWNER_PID FOLDER STOP_SECONDS COMMAND...`.
 
-It leads the server's process group and holds one end of a pipe to the owner, so it notices even `kill -9`.
-It runs as a script, and imports only the standard library.
+It leads the server's process group and holds one end of a pipe to the owner, so it notices even `kill -9`. The pipe's
+first line is a JSON list of secrets, which it keeps out of the log. It runs as a script, and imports only the standard
+library.
 """
 
 import contextlib
+import ctypes
+import json
 import os
 import select
 import shutil
 import signal
 import subprocess
 import sys
+import threading
+import time
+from pathlib import Path
+from typing import IO
+
+PR_SET_CHILD_SUBREAPER = 36
+SHORTEST_SECRET = 4  # hiding every "a" would leave no log
 
 
-def watch(owner: int, command: list[str]) -> None:
+def watch(owner: int, stop_seconds: float, command: list[str]) -> None:
     """Run the command, and end it on SIGTERM or once the owner is gone."""
     signals: list[int] = []
     signal.signal(signal.SIGTERM, lambda number, _: signals.append(number))
-    server = subprocess.Popen(command, stdin=subprocess.DEVNULL)
+    secrets = [os.fsencode(each) for each in json.loads(sys.stdin.readline() or "[]") if len(each) >= SHORTEST_SECRET]
+    if sys.platform == "linux":  # workers that leave the group, or lose their parent, then become our children
+        ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    server = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+    copier = threading.Thread(target=copy_output, args=(server.stdout, secrets), daemon=True)
+    copier.start()
     # A fork of the owner keeps the pipe open, so the parent's id is watched too.
     while not signals and server.poll() is None and os.getppid() == owner:
         if select.select([sys.stdin], [], [], 0.1)[0]:
             break
     server.terminate()
     with contextlib.suppress(subprocess.TimeoutExpired):
-        print(f"The server exited with status {server.wait(2)}.", flush=True)
+        server.wait(stop_seconds)
+    end_children()
+    copier.join(1)
+    if server.returncode is not None:
+        print(f"The server exited with status {server.returncode}.", flush=True)
+
+
+def copy_output(output: IO[bytes], secrets: list[bytes]) -> None:
+    """Pass on the server's lines without the secrets. A full disk must not block the server."""
+    for line in output:
+        for secret in secrets:
+            line = line.replace(secret, b"[hidden]")
+        with contextlib.suppress(OSError):
+            os.write(sys.stdout.fileno(), line)
+
+
+def end_children() -> None:
+    """Kill whatever is left, and wait until it has gone: only then is its GPU memory free for the next server."""
+    deadline = time.monotonic() + 25
+    while sys.platform == "linux" and time.monotonic() < deadline:
+        try:
+            while os.waitpid(-1, os.WNOHANG)[0]:
+                pass
+        except ChildProcessError:
+            return
+        for folder in (each for each in Path("/proc").iterdir() if each.name.isdigit()):
+            with contextlib.suppress(OSError, IndexError):
+                if int((folder / "stat").read_bytes().rpartition(b")")[2].split()[1]) == os.getpid():
+                    os.kill(int(folder.name), signal.SIGKILL)
+        time.sleep(0.01)
 
 
 if __name__ == "__main__":
     try:
-        watch(int(sys.argv[1]), sys.argv[3:])
+        watch(int(sys.argv[1]), float(sys.argv[3]), sys.argv[4:])
     except OSError as error:
         print(error, flush=True)
     finally:

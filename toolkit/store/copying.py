@@ -104,6 +104,6 @@ def _renamed(launch: Mapping[str, Any], names: Mapping[str, str]) -> dict[str, A
     record["conditions"] = [
         each | {"name": names[each["name"]]} for each in launch.get("conditions", []) if each["name"] in names
     ]
-    for key in {"probes", "cache_counters", "servers"} & launch.keys():
+    for key in {"probes", "cache_counters", "servers", "restarts"} & launch.keys():
         record[key] = {names[name]: value for name, value in launch[key].items() if name in names}
     return record

@@ -3,6 +3,7 @@
 import json
 import os
 import platform
+import shlex
 import sqlite3
 import tempfile
 import time
@@ -10,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, contextmanager, suppress
+from difflib import SequenceMatcher
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -121,9 +123,7 @@ class Writer:
             paid = "SELECT 1 FROM replies WHERE condition = ? AND status = 'ok'"
             if self.connection.execute(paid, (name,)).fetchone():
                 changes = [
-                    f"{key} was {_shown(old, key)} and is now {_shown(settings, key)}"
-                    for key in {**old, **settings}
-                    if old.get(key) != settings.get(key)
+                    _change(key, old, settings) for key in {**old, **settings} if old.get(key) != settings.get(key)
                 ]
                 raise StoreError(
                     f"Condition {name!r} has other settings in {self.path}: {'; '.join(changes)}. "
@@ -236,6 +236,15 @@ def launch(path: Path, workload: str) -> Iterator[Writer]:
                 writer.end("interrupted" if isinstance(error, KeyboardInterrupt) else "stopped by an error")
             raise
         writer.end("finished")
+
+
+def _change(key: str, old: Mapping[str, Any], new: Mapping[str, Any]) -> str:
+    if key != "command" or key not in old or key not in new:
+        return f"{key} was {_shown(old, key)} and is now {_shown(new, key)}"
+    # Only the words that differ, each after the one before it, which is often its flag.
+    spans = [each[1:] for each in SequenceMatcher(None, old[key], new[key]).get_opcodes() if each[0] != "equal"]
+    parts = [(old[key][max(i - 1, 0) : j], new[key][max(k - 1, 0) : end]) for i, j, k, end in spans]
+    return "; ".join(f"the command had `{shlex.join(was)}` and now has `{shlex.join(now)}`" for was, now in parts)
 
 
 def _shown(settings: Mapping[str, Any], key: str) -> str:

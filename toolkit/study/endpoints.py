@@ -1,12 +1,13 @@
-"""A study's endpoints: named once or written in place, on a server or on the embedded model."""
+"""A study's endpoints: named once or written in place, at a URL, behind a command or on the embedded model."""
 
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..client.endpoint import Endpoint, api_key
 from ..client.redaction import CREDENTIAL
 from ..files.settings import Setting
-from .arguments import VARIABLE, arguments, chosen, expanded, located, made, name_of, path_of
+from .arguments import VARIABLE, arguments, chosen, expanded, folder_of, located, made, name_of, path_of
 
 if TYPE_CHECKING:
     from ..servers.model import LocalModel
@@ -40,11 +41,14 @@ class Endpoints:
     def _read(self, setting: Setting, used: bool) -> Endpoint:
         if "local" in setting.fields():
             return self._local(setting, used)
+        if "command" in setting.fields():
+            return _server(setting, used)
+        others = dict.fromkeys(["local", "command"], name_of)  # so that a typo of either is recognised
         if not used:  # its variables need not be set
-            readers = {"url": Setting.entries, "model": name_of, "headers": _named_headers, "local": name_of}
+            readers = {"url": Setting.entries, "model": name_of, "headers": _named_headers, **others}
             arguments(setting, Endpoint, "An endpoint", readers)
             return Endpoint(STAND_IN, "unused")
-        readers = {"url": _urls, "model": expanded, "headers": _headers, "local": name_of}
+        readers = {"url": _urls, "model": expanded, "headers": _headers, **others}
         endpoint = made(setting, Endpoint, "An endpoint", readers)
         with located(setting):
             api_key(endpoint)
@@ -74,6 +78,39 @@ class Endpoints:
         if not self.serving:
             return Endpoint(f"{STAND_IN}/{list(self.models).index(key)}/{edition}", str(model), preset=local._preset)
         return local.endpoint(edition)
+
+
+def _server(setting: Setting, used: bool) -> Endpoint:
+    from ..servers.server import Server
+
+    if not used:
+        readers = {"command": id, "env": Setting.fields, "headers": _named_headers}
+        arguments(setting, Server, "A server", readers, omit=["_folder"])
+        return Endpoint(STAND_IN, "unused")
+    readers = {"command": read_words, "env": read_variables, "headers": _headers}
+    server = made(setting, Server, "A server", readers, _folder=folder_of(setting))
+    with located(setting):
+        api_key(server)
+    return server
+
+
+def read_words(setting: Setting) -> list[str]:
+    """Return a command's words. A `${NAME}` stays within its word, whatever the variable holds."""
+    from ..servers.command import words_of
+
+    if setting.text is None:
+        if unquoted := next((each for each in setting.entries() if each.is_mapping), None):
+            raise unquoted.error('To YAML this is a mapping. Put it in quotes, as in "{port}".')
+        return list(map(expanded, setting.entries()))
+    expanded(setting)
+    with located(setting):
+        words = words_of(setting.key, name_of(setting))
+    return [VARIABLE.sub(lambda found: os.environ[found[1]], word) for word in words]
+
+
+def read_variables(setting: Setting) -> dict[str, str]:
+    """Return environment variables as they were typed."""
+    return {name: expanded(each) for name, each in setting.fields().items()}
 
 
 def _urls(setting: Setting) -> str | list[str]:

@@ -1,0 +1,155 @@
+"""A server that is given by its command, and started when it has work."""
+
+import hashlib
+import ipaddress
+import json
+import os
+import re
+import shlex
+import time
+import warnings
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+import anyio
+from pydantic import Field
+
+from ..client.launches import POLL_SECONDS, Launched, LaunchError, keeping, start_servers
+from ..core import EndpointError, InputError, Name, wait_for
+from .command import HARMLESS_VARIABLE, PORT, SERVER_VARIABLE, hidden, secrets_in, variables_of, words_of
+from .process import ServerProcess, Setup, locate
+
+NO_TELEMETRY = {"VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+STOP_SECONDS = 30.0
+_NOT_READY = (None, 500, 502, 503, 504)
+
+
+@dataclass(frozen=True, repr=False)
+class Server(Launched):
+    """A command that serves a model. It stands where an `Endpoint` does, and runs only while it has work.
+
+    The command and its variables are part of a condition's fingerprint. Within `with server:` it stays up between
+    calls, unless another needs its turn. The arguments not listed here are those of `Endpoint`.
+
+    Args:
+        command: A list of words, or a string of them. It runs with no shell, and `{port}` becomes a free port.
+        model: The name that the server knows the model by.
+        env: Variables to set, on top of this process's own. `{port}` is filled in here too.
+        exclusive: Whether it needs the GPU to itself. With False it may run beside others, as on a GPU of its own.
+        start_timeout: Seconds that it may take until it answers.
+        restarts: How often it is started again if it dies in the middle of its work.
+    """
+
+    url: str | Sequence[str] = field(init=False)
+    command: str | Sequence[str]
+    _: KW_ONLY
+    model: Name = field()  # pyright: ignore[reportGeneralTypeIssues]
+    env: Mapping[str, str] = field(default_factory=dict, hash=False)
+    exclusive: bool = True
+    start_timeout: Annotated[float, Field(ge=0.001)] = 1800.0
+    restarts: Annotated[int, Field(ge=0)] = 2
+    _folder: Path | None = None
+    """Where it runs, if not here: a study file's folder."""
+    _inherited: Mapping[str, str] = field(init=False, hash=False)
+    _blocks: list[ExitStack] = field(init=False, compare=False, default_factory=list)
+
+    def __post_init__(self) -> None:
+        words, env = words_of("command=", self.command), variables_of("env=", {} if self.env is None else self.env)
+        if not words or re.fullmatch(r"(\w+=.*)?|.*\s--?\w.*", words[0]):
+            raise InputError("command= must begin with the program, as a word of its own. Variables go in env=.")
+        if not any(PORT in each for each in (*words, *env.values())):
+            raise InputError(f"command= must say where the free port goes. Add `--port {PORT}`, or put it in env=.")
+        if not isinstance(self.exclusive, bool):
+            raise InputError(f"exclusive= needs true or false, not {self.exclusive!r:.40}.")
+        inherited = {name: value for name, value in os.environ.items() if _is_setting(name)}
+        for name, value in (("command", words), ("env", env), ("_inherited", inherited)):
+            object.__setattr__(self, name, value)
+        digest = hashlib.sha256(json.dumps(self._fingerprint(), sort_keys=True).encode()).hexdigest()
+        object.__setattr__(self, "url", f"http://server-{digest[:10]}.localhost/v1")
+        super().__post_init__()
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the settings as JSON-safe values, with whatever looks secret hidden."""
+        return super().to_dict() | self._fingerprint()
+
+    def __enter__(self) -> Self:
+        with ExitStack() as block:
+            block.enter_context(keeping())
+            wait_for(partial(start_servers, [self]))
+            self._blocks.append(block.pop_all())
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._blocks.pop().close()
+
+    def __repr__(self) -> str:
+        rows = dict(self._rows())
+        return f"Server({rows['command']!r}, model={self.model!r}" + (f", env={rows['env']})" if "env" in rows else ")")
+
+    def _rows(self) -> Iterable[tuple[str, object]]:
+        shown = self._fingerprint()
+        rest = {name: value for name, value in super()._rows() if name not in ("url", "command", "env")}
+        return (shown | {"command": shlex.join(shown["command"])} | rest).items()
+
+    @cached_property
+    def _key(self) -> Hashable:  # pyright: ignore[reportIncompatibleMethodOverride]
+        return self.command, tuple(sorted({**self._inherited, **self.env}.items())), self._folder, self.exclusive
+
+    @cached_property
+    def _secrets(self) -> list[str]:
+        return secrets_in(self.command, {**self._inherited, **self.env})
+
+    def _fingerprint(self) -> dict[str, Any]:
+        env = {name: hidden(value, self._secrets) for name, value in sorted({**self._inherited, **self.env}.items())}
+        return {"command": [hidden(word, self._secrets) for word in self.command]} | ({"env": env} if env else {})
+
+    def _program(self) -> str:
+        name = self.command[0]
+        if found := locate(str((self._folder or Path()).absolute() / name) if os.sep in name else name, self.env):
+            return found
+        where = "is no program that can be run" if os.sep in name else "is neither beside this Python nor on PATH"
+        raise LaunchError(f"`{name}` {where}. Install it, or give its full path in command=.")
+
+    async def _start(self, log: Path) -> ServerProcess:
+        shell = {name: value for name, value in os.environ.items() if not _is_setting(name)}
+        setup = Setup(NO_TELEMETRY | shell | dict(self._inherited), self._folder, log, self._secrets, STOP_SECONDS)
+        try:
+            process = ServerProcess(self._program(), setup=setup)
+            try:
+                await self._bring_up(process)
+            except BaseException:
+                process.stop()
+                raise
+        except (EndpointError, OSError) as error:
+            raise LaunchError(f"{error}\nThe command was: {dict(self._rows())['command']}") from None
+        return process
+
+    async def _bring_up(self, process: ServerProcess) -> None:
+        def filled(text: str) -> str:
+            return text.replace(PORT, str(process.port))
+
+        def answers() -> bool:  # some list their models while they load, and others have no /health
+            return all(process.status(path) not in _NOT_READY for path in ("/health", "/v1/models"))
+
+        process.spawn(list(map(filled, self.command[1:])), {name: filled(value) for name, value in self.env.items()})
+        began = time.monotonic()
+        while not await anyio.to_thread.run_sync(answers, abandon_on_cancel=True):
+            if not process.running:
+                raise process.failure("did not start")
+            if (waited := time.monotonic() - began) > self.start_timeout:
+                raise process.failure(f"did not answer on its port within start_timeout={self.start_timeout:g} seconds")
+            await anyio.sleep(min(1, POLL_SECONDS + waited / 20))
+        if public := [host for host in process.hosts() if not ipaddress.ip_address(host).is_loopback]:
+            warnings.warn(
+                f"{Path(process.program).name} listens on {public[0]}, where other machines can reach it. "
+                "Add `--host 127.0.0.1` to its command.",
+                stacklevel=1,
+            )
+
+
+def _is_setting(variable: str) -> bool:
+    return bool(SERVER_VARIABLE.fullmatch(variable)) and not HARMLESS_VARIABLE.search(variable)
