@@ -11,6 +11,8 @@ from pathlib import Path
 from unittest import mock
 
 from diptych import analyses, judges, toolkit
+from diptych.analyses.change.fidelity import Fidelity
+from diptych.analyses.change.verification import Verification
 from diptych.analyses.comparing.comparison import Flips, Ratio
 from diptych.judges.rubrics.parsing import Parse
 from diptych.toolkit.chat.run import ReplayRun
@@ -20,6 +22,7 @@ from diptych.toolkit.coding.run import SolveRun
 from diptych.toolkit.conversations.conversation import Turn
 from diptych.toolkit.episodes.episode import Episode, Step
 from diptych.toolkit.episodes.run import PlayRun
+from diptych.toolkit.likelihood.run import ForcedRun
 from diptych.toolkit.study.background import Live
 from diptych.toolkit.study.forecast import Forecast
 from diptych.toolkit.ui.explorer import Explorer
@@ -30,6 +33,7 @@ PINNED = Path(__file__).with_name("public_names.txt")
 RETURNED = [  # not exported, but users hold them
     *(Audit, Episode, Explorer, Flips, Forecast, Labeller, Live, Parse),
     *(PlayRun, Ratio, ReplayRun, SolveRun, Step, Turn, VerdictPanel),
+    *(Fidelity, ForcedRun, Verification),
 ]
 RESULTS = [
     "Agreement",

@@ -22,6 +22,7 @@ from .files.spreadsheets import save_csv
 from .importers.logs import import_logs
 from .importers.merging import merge_runs
 from .importers.replies import import_replies
+from .likelihood.workload import teacher_force
 from .scorers.answers import FinalAnswer
 from .scorers.calls import ToolCallMatch
 from .scorers.commands import CommandOverlap
@@ -90,6 +91,7 @@ __all__ = [
     "save_csv",
     "solve",
     "start",
+    "teacher_force",
     "testing",
     "verdict_panel",
 ]

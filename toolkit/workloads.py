@@ -10,9 +10,11 @@ from .engine.run import Run
 from .engine.workload import WORKLOADS
 from .episodes.workload import play
 from .files.values import shown
+from .likelihood.workload import teacher_force
 from .store.reader import read_contents
 
-__all__ = ["WORKLOADS", "open_run", "play", "replay", "run_of", "solve"]  # importing each call registers its workload
+# Importing each call registers its workload.
+__all__ = ["WORKLOADS", "open_run", "play", "replay", "run_of", "solve", "teacher_force"]
 
 
 def open_run(store: str | os.PathLike[str]) -> Run:

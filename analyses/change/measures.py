@@ -7,9 +7,11 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from ..inference.detection import sign_flip_test
 from ..inference.finding import Method
+from .pooling import Pooled, by_item, pooled_share, pooled_size
 from .prefix import Difference
 from .replies import Key
 
@@ -68,6 +70,14 @@ def estimate(measure: Measure, differences: Differences, alpha: float) -> Estima
     method = Method(extremes[1] - extremes[0], bounded=math.isfinite(ceiling))
     low, high = method.mean(values, np.ones_like(values), extremes).interval(alpha) if values.size > 1 else extremes
     return Estimate(mean, max(low, extremes[0]), min(high, ceiling), values.size)
+
+
+def pooled(measure: Measure, differences: Differences, alpha: float) -> Pooled:
+    """Return the mean over all tokens, as teacher forcing gives it. A measure of whole replies has none."""
+    if (pool := {"kl": pooled_size, "top_token_agreement": pooled_share}.get(measure.name)) is None:
+        return Pooled()
+    tokens = [(key.item, value) for key, each in differences.items() for value in measure.observe(each)]
+    return pool(by_item(pd.DataFrame(tokens, columns=pd.Index(["item", "value"])), "value"), alpha)
 
 
 def against_floor(measure: Measure, change: Differences, noise: Differences, seed: int) -> tuple[float, bool]:

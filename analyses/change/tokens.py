@@ -10,7 +10,7 @@ from ..arguments import error_rate, listing, whole
 from ..comparing.markup import counted, decimal, one_line, p_text, percent, table_html, table_text
 from ..errors import InputError
 from ..inference.detection import holm
-from .measures import MEASURES, Differences, against_floor, estimate
+from .measures import MEASURES, Differences, against_floor, estimate, pooled
 from .prefix import difference
 from .replies import Arm, failures, left_out_note, paired, read_arms
 
@@ -41,7 +41,8 @@ class Divergence:
         """Return a row per measure. What is unavailable is missing, and `note` says why.
 
         The columns are `measure, value, low, high, items`, the floor's `floor, floor_low, floor_high`, then `p_value`
-        (two-sided, with Holm's correction over the measures), `exceeds_floor` and `note`.
+        (two-sided, with Holm's correction over the measures), `exceeds_floor` and `note`. The measures of tokens also
+        have `pooled, pooled_low, pooled_high, floor_pooled`, in which tokens count equally, as in `run.fidelity()`.
         """
         return self._table.reset_index()
 
@@ -103,6 +104,10 @@ class Divergence:
             ]
             for name, row in self._table.to_dict("index").items()
         ]
+        for name, row in self._table.dropna(subset="pooled").to_dict("index").items():
+            own = _with_interval(row["pooled"], row["pooled_low"], row["pooled_high"])
+            floor = "–" if math.isnan(row["floor_pooled"]) else f"{row['floor_pooled']:.3g}"
+            rows.append([f"{LABELS[str(name)]}, pooled over tokens", own, floor, "–", "–"])
         return pd.DataFrame(rows, columns=pd.Index(head)).iloc[:, : 2 if self.floor is None else None]
 
 
@@ -184,6 +189,7 @@ def _table(change: Differences, noise: Differences, alpha: float, seed: int) -> 
             {"measure": measure.name, **found._asdict()}
             | {"floor": floor.value, "floor_low": floor.low, "floor_high": floor.high}
             | {"p_value": p_value, "exceeds_floor": larger, "note": "" if found.items else UNAVAILABLE}
+            | {**pooled(measure, change, alpha).named("pooled"), "floor_pooled": pooled(measure, noise, alpha).value}
         )
     table = pd.DataFrame(rows).set_index("measure")
     tested = table["p_value"].notna()
@@ -208,7 +214,7 @@ def _coverage_notes(change: Differences, noise: Differences) -> list[str]:
 def _with_interval(value: float, low: float, high: float) -> str:
     if math.isnan(value):
         return ""
-    if math.isinf(high):
+    if not math.isfinite(high):
         return f"{value:.3g} (no upper limit)"
     if high < 0.001:
         return f"{value:.1e} ({low:.1e} to {high:.1e})"

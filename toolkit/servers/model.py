@@ -13,12 +13,13 @@ import psutil
 from ...analyses.showing import Shown
 from ..client.dialects import dialect
 from ..client.endpoint import Endpoint
+from ..client.local import LOCAL_MODELS
 from ..core import EndpointError, InputError, cache_folder
 from ..files.text import decode, read_bytes
 from .editions import Edition, Editions
 from .process import RefusedError, ServerProcess, find_program
 from .servers import SERVERS, Plan
-from .sources import Source
+from .sources import Source, say
 from .templates import rendered_parts
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -65,6 +66,7 @@ class LocalModel(Shown):
         self._template = _template_text(template)
         self._editions = Editions(Source.of(model))
         self._serving: dict[str, _Serving] = {}
+        self._twin: LocalModel | None = None
         self._lock = threading.RLock()
 
     def endpoint(self, edition: str | None = None) -> Endpoint:
@@ -79,7 +81,20 @@ class LocalModel(Shown):
             if built.name not in self._serving:
                 self._serving[built.name] = self._serve(built)
             self._revive(self._serving[built.name])
+            LOCAL_MODELS[self._serving[built.name].endpoint.urls[0]] = self
             return self._serving[built.name].endpoint
+
+    def _on_llama_cpp(self, edition: str) -> Endpoint:
+        """Serve an edition's file with llama.cpp too, until `stop()`."""
+        if self._template is not None:
+            raise InputError('Ollama cannot score a text. Pass server="llama.cpp", with a template= in Jinja.')
+        with self._lock:
+            if self._twin is None:
+                source = self._editions.source
+                say(f"Ollama cannot score a text, so llama.cpp serves {source.name} for this")
+                sizes: dict[str, Any] = {"context": self._context, "parallel": self._parallel, "threads": self._threads}
+                self._twin = LocalModel(source.path or source.given, server="llama.cpp", **sizes)
+            return self._twin.endpoint(edition)
 
     def restart(self) -> None:
         """Serve every edition afresh on the same URL, loaded and with an empty prompt cache."""
@@ -88,12 +103,16 @@ class LocalModel(Shown):
             self.stop()
             for serving in self._serving.values():
                 self._revive(serving)
+            if self._twin is not None:
+                self._twin.restart()
 
     def stop(self) -> None:
         """End every server. Calling it again does nothing."""
         with self._lock:
             for serving in self._serving.values():
                 serving.process.stop()
+            if self._twin is not None:
+                self._twin.stop()
 
     def __enter__(self) -> Self:
         return self

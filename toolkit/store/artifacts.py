@@ -1,7 +1,8 @@
 """What a workload keeps beside a row's reply, such as a grade or an episode's trace."""
 
 import sqlite3
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -31,3 +32,11 @@ def read_artifacts(path: Path, kind: str, case: str | None = None) -> dict[RowKe
     query += f" AND {KEPT} AND (?2 IS NULL OR case_id IN (SELECT id FROM cases WHERE ?2 IN (id, item)))"
     with opened(path) as connection:
         return {RowKey(*key): unpacked(value) for *key, value in connection.execute(query, (kind, case))}
+
+
+@contextmanager
+def artifact_reader(path: Path, kind: str) -> Iterator[Callable[[RowKey], Any]]:
+    """Give a function that reads one row's value, for a kind that is too large to hold all at once."""
+    query = "SELECT value FROM artifacts WHERE (kind, condition, case_id, sample, turn) = (?, ?, ?, ?, ?)"
+    with opened(path) as connection:
+        yield lambda key: unpacked(connection.execute(query, (kind, *key)).fetchone()[0])

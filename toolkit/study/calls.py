@@ -14,6 +14,7 @@ import pandas as pd
 from ..client.policies import policy_identity, policy_name
 from ..core import InputError
 from ..engine.run import Run
+from ..engine.workload import WORKLOADS
 from ..store.database import is_store
 from ..store.writer import store_path
 
@@ -41,6 +42,8 @@ class Call:
     @property
     def reads(self) -> Path | None:
         """The store of the run that is scored or judged."""
+        if any(self.function is each.call for each in WORKLOADS.values()):  # it writes a store of its own
+            return None
         source = self.arguments.get("source")
         if isinstance(source, str | Path) and is_store(Path(source).expanduser()):
             return store_path(source)

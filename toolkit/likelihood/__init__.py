@@ -1,0 +1,1 @@
+"""Teacher forcing: the probability that each condition gives to the same text."""

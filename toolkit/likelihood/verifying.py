@@ -1,0 +1,79 @@
+"""Which forced replies can show what an endpoint serves, and which of them are the floor."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from ...analyses.change.fidelity import FEW_ITEMS
+from ...analyses.change.verification import Verification, verification
+from ..core import InputError
+from .measuring import token_table, warnings_of
+from .reader import PROMPT_SETTINGS, ForcedReader
+
+
+def verify(reader: ForcedReader, trusted: str, floor: str | None, alpha: float) -> Verification:
+    """Hold each arm's replies against what the trusted condition would have chosen."""
+    snapshot, arm = reader.snapshot, reader.snapshot.arms[trusted]
+    writers = {case.details["writer"]: case.details for case in snapshot.cases.values() if "writer" in case.details}
+    if not writers:
+        raise InputError("verify() checks the replies of a run. Use teacher_force(run, conditions, replies=[...]).")
+    if arm.settings.get("logprobs") == 0:
+        raise InputError(f"{trusted!r} has logprobs=0, so its own choices are unknown. Force again without it.")
+    for name, details in writers.items():
+        _refuse_unfit(name, details["settings"], trusted, arm.settings)
+    if floor is None:
+        served = [list(arm.urls), arm.served[1]]
+        own = [name for name, details in writers.items() if name == trusted or details["served"] == served]
+        floor = trusted if trusted in own else next(iter(own), None)
+    elif floor not in writers:
+        raise InputError(f"The replies of {floor!r} were not forced. Pass one of {list(writers)} as floor=.")
+    # An answer is not expected to follow from a prompt that lacks the reasoning or the calls that came with it.
+    whole = {turn for turn, summary in reader.summaries[trusted].items() if not summary.omitted}
+    tokens = token_table(reader, [trusted])
+    tokens = tokens.loc[[turn in whole for turn in zip(tokens["case"], tokens["turn"], strict=True)]]
+    scored = tokens.assign(margin=(tokens["top_logprob"] - tokens["logprob"]).clip(lower=0)).dropna(subset="margin")
+    if scored.empty:
+        raise InputError(f"{trusted!r} scored no token of a whole reply. See run.checks() for why.")
+    writer = scored["case"].map({name: case.details.get("writer") for name, case in snapshot.cases.items()})
+    arms = {name: scored.loc[writer == name, ["item", "margin"]] for name in writers}
+    notes = [*_remarks(reader, trusted, writers, set(zip(scored["case"], scored["turn"], strict=True)))]
+    notes += [f"{len(tokens) - len(scored):,} tokens could not be scored."] if len(scored) < len(tokens) else []
+    if floor is not None and scored["item"].nunique() < FEW_ITEMS:
+        notes.append(f"Use at least {FEW_ITEMS} items, or any difference can be missed.")
+    return verification(arms, trusted, floor, [*notes, *warnings_of(reader)], alpha)
+
+
+def _refuse_unfit(name: str, settings: Mapping[str, Any], trusted: str, forcing: Mapping[str, Any]) -> None:
+    if "imported" not in settings and {**settings, **settings.get("extra", {})}.get("temperature") != 0:
+        raise InputError(f"{name!r} was sampled, so it need not choose the top token. Replay it with temperature=0.")
+    if differing := [each for each in PROMPT_SETTINGS if settings.get(each) != forcing.get(each)]:
+        raise InputError(
+            f"{name!r} wrote its replies with another {differing[0]}= than {trusted!r} has, so the two would differ "
+            "on any server. Give them the same."
+        )
+
+
+def _remarks(
+    reader: ForcedReader, trusted: str, writers: Mapping[str, Any], checked: set[tuple[str, int]]
+) -> Iterator[str]:
+    replies, unchecked, recounted = Counter[str](), Counter[str](), Counter[str]()
+    for case in reader.snapshot.cases.values():
+        for turn, count in enumerate(case.details.get("prompt_tokens", ()), 1):
+            name, summary = case.details["writer"], reader.summaries[trusted].get((case.id, turn))
+            plain = list(case.content["turns"][turn - 1]["reply"]) == ["content"]  # others have a context of their own
+            replies[name] += 1
+            unchecked[name] += (case.id, turn) not in checked
+            recounted[name] += bool(summary and plain and count and count != summary.context)
+    for name, details in writers.items():
+        if unchecked[name]:
+            yield (
+                f'{unchecked[name]:,} of the {replies[name]:,} replies of "{name}" were empty, failed or could not be '
+                "forced whole, and are left out."
+            )
+        if recounted[name]:
+            yield (
+                f'"{name}" counted other prompt tokens than "{trusted}" for {recounted[name]:,} replies, so its chat '
+                "template may be the cause and not its weights."
+            )
+        if "imported" in details["settings"]:
+            yield f'"{name}" was imported, so this holds only if its replies were greedy.'
