@@ -9,7 +9,7 @@ from markupsafe import Markup
 
 from ...analyses import showing
 from ...analyses.comparing.markup import counted, escape_html, one_line, printable
-from .messages import calls_text, message_text
+from .calls import readable_calls, readable_message
 
 LINE_CHARACTERS = 120
 
@@ -51,6 +51,6 @@ def _environment() -> Any:
 
     loader = jinja2.FunctionLoader(source)
     environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
-    filters = (brief, line, block, preformatted, counted, showing.shortened, message_text, calls_text)
+    filters = (brief, line, block, preformatted, counted, showing.shortened, readable_message, readable_calls)
     environment.filters |= {each.__name__: each for each in filters} | {"commas": "{:,}".format}
     return environment

@@ -1,14 +1,15 @@
 """Tool calls: reading them, and matching them against the reference's."""
 
-import json
 import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
 
 from ...analyses.showing import Shown
 from ..core import Reference, Reply
+from ..core.calls import canonical, functions, parse_arguments
+
+__all__ = ["ToolCallMatch", "calls", "parse_arguments"]
 
 
 @dataclass(frozen=True)
@@ -46,31 +47,12 @@ class ToolCallMatch(Shown):
         return all(fits[row][column] for row, column in zip(*linear_sum_assignment(fits, maximize=True), strict=True))
 
     def _tally(self, message: Reply | Reference) -> Counter[tuple[str, str]]:
-        return Counter((name, _canonical(text) if self.arguments else "") for name, text in calls(message))
+        return Counter((name, canonical(text) if self.arguments else "") for name, text in calls(message))
 
 
 def calls(message: Reply | Reference) -> Iterator[tuple[str, str]]:
     """Yield each call's name and the text of its arguments. What a malformed call lacks is the empty string."""
-    for call in message.tool_calls or ():
-        function = call.get("function") if isinstance(call, dict) else None
-        if not isinstance(function, dict):
-            function = {}
-        name, arguments = function.get("name"), function.get("arguments")
-        if not isinstance(arguments, str):
-            try:
-                arguments = "" if arguments is None else json.dumps(arguments)
-            except (TypeError, ValueError, RecursionError):
-                arguments = "<unreadable>"
-        yield name if isinstance(name, str) else "", arguments
-
-
-def parse_arguments(text: str) -> dict[str, Any] | None:
-    """Return arguments as a dict, or None if they are not a JSON object. No text at all means no arguments."""
-    try:
-        value = json.loads(text.strip() or "{}", parse_float=_number)
-    except (ValueError, RecursionError):
-        return None
-    return value if isinstance(value, dict) else None
+    return functions(message.tool_calls)
 
 
 def _fits(value: Any, accepted: Any) -> bool:
@@ -91,18 +73,3 @@ def _fits(value: Any, accepted: Any) -> bool:
 
 def _loosely(text: str) -> str:
     return re.sub(r"[-_ ,./*^]", "", text).lower().replace("'", '"')
-
-
-def _number(text: str) -> float:
-    """JSON has one kind of number, so 2.0 is 2."""
-    value = float(text)
-    return int(value) if value.is_integer() else value
-
-
-def _canonical(text: str) -> str:
-    """Return one spelling for all that mean the same. Text is compared, since to Python `True == 1`."""
-    arguments = parse_arguments(text)
-    try:
-        return text.strip() if arguments is None else json.dumps(arguments, sort_keys=True)
-    except RecursionError:
-        return text.strip()

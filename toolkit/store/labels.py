@@ -17,6 +17,7 @@ from .database import edited, opened
 
 Record = Mapping[str, Any]
 _SAVE = "INSERT OR REPLACE INTO labels VALUES (?, ?, ?, ?, ?, ?, ?, ?)"
+_ANSWERS = "SELECT condition, case_id, sample, turn, record FROM labels WHERE (labelling, rater) = (?, ?) ORDER BY at"
 _ROWS = """
     SELECT condition, item, case_id, turn, sample, rater, at, record FROM labels JOIN cases ON id = case_id
     WHERE labelling = ? ORDER BY at, condition
@@ -36,11 +37,10 @@ def save_label(path: Path, name: str, question: Record, rater: str, keys: Iterab
 
 
 def read_answers(path: Path, name: str, question: Record, rater: str) -> dict[RowKey, Record]:
-    """Return a rater's answers so far. Labels for another question never join them."""
+    """Return a rater's answers so far, oldest first. Labels for another question never join them."""
     with opened(path) as connection:
         saved = _questions(connection).get(name, question)
-        query = "SELECT condition, case_id, sample, turn, record FROM labels WHERE (labelling, rater) = (?, ?)"
-        rows = connection.execute(query, (name, rater)).fetchall()
+        rows = connection.execute(_ANSWERS, (name, rater)).fetchall()
     if changed := [key for key in question if saved.get(key) != question[key]]:
         raise InputError(
             f"The labels named {listing([name])} answer another question: they differ in {listing(changed)}. "

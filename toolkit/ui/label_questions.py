@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from ...analyses.showing import shortened
 from ...judges.judging.judge import MAX_CHARACTERS, Judge
 from ...judges.judging.transcripts import Block, blocks_of, render
 from ...judges.judging.units import Unit, pair_units, run_units, with_references
@@ -13,7 +14,8 @@ from ...judges.rubrics.loading import load_rubric
 from ...judges.rubrics.rubric import TEMPLATE, Rubric
 from ...judges.rubrics.schemas import Field, spelled
 from ...judges.statistics.pairwise import check_pairing
-from ..core import InputError, check_choice
+from ..core import InputError, Message, check_choice
+from ..core.calls import readable_message
 from ..engine.run import Run
 from ..files.values import shown
 
@@ -66,20 +68,28 @@ class Question:
     def units(self, run: Run, conditions: Sequence[str] | None) -> list[Unit]:
         """Return what a judge would be given, with each pair in both orders."""
         units = list(run_units(run, self.whole, self.pair or conditions))
+        if not self.reasoning:  # or replies that read the same would pass for different ones
+            units = list(map(_without_reasoning, units))
         if self.pair:
             units = list(pair_units(units, *self.pair))
-        elif not self.reasoning:  # or replies that read the same would be shown twice
-            units = list(map(_without_reasoning, units))
         return with_references(units, self.rubric.reference)
 
     def view(self, unit: Unit) -> tuple[list[Block], list[Block], str]:
-        """Return the context, what is to be labelled, and a note that says which is which."""
+        """Return the context, what is to be labelled, and a note that says which is which.
+
+        They are the judge's messages, cut where the judge's were, but with their tool calls decoded.
+        """
         transcript = render(unit, whole=self.whole, limit=self.limit, reasoning=self.reasoning, cite=False)
         *parts, task = blocks_of(unit, self.whole, self.reasoning)
-        context, judged = (
-            [each._replace(text=transcript.shown[each.label]) for each in part if each.label in transcript.shown]
-            for part in parts
-        )
+        shared = len(parts[0])
+        messages = [*unit.messages, *(unit.rival or ())[shared:], *filter(None, [unit.reference])]
+        blocks = []
+        for block, message in zip(parts[0] + parts[1], messages, strict=True):
+            if (text := transcript.shown.get(block.label)) is not None and message.get("tool_calls"):
+                decoded = _readable(message, self.reasoning and block.label != "REF")
+                text = decoded if text == block.text else shortened(decoded, len(text))
+            blocks.append(None if text is None else block._replace(text=text))
+        context, judged = ([each for each in part if each] for part in (blocks[:shared], blocks[shared:]))
         return context, judged, f"{task} Parts were left out for length." if transcript.shortened else task
 
     @property
@@ -123,6 +133,11 @@ def question_of(
     if judge:
         return Question(name, rubric, chosen, arms, judge._whole(run), judge._limit(), judge.show_reasoning)
     return Question(name, rubric, chosen, arms, scope == "conversation" or run._has_moves)
+
+
+def _readable(message: Message, reasoning: bool) -> str:
+    thought = message.get("reasoning_content") if reasoning else None
+    return (f"[reasoning] {thought}\n" if thought else "") + readable_message(message)
 
 
 def _without_reasoning(unit: Unit) -> Unit:

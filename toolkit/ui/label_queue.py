@@ -5,11 +5,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ...judges.judging.units import Unit
-from ..core import RowKey
+from ..core import Message, RowKey
+from ..core.calls import readable_message
 from ..store.cases import rank
+
+_NO_FAILURE = ("ok", "unscorable", "absent", "cancelled")
 
 
 @dataclass(frozen=True)
@@ -23,16 +26,26 @@ class Screen:
     def keys(self) -> list[RowKey]:
         return [unit.key for unit in self.units]
 
+    @property
+    def is_draw(self) -> bool:
+        """Whether it is a pair whose two sides read the same."""
+        unit = self.units[0]
+        return unit.rival is not None and _content(unit.messages) == _content(unit.rival)
+
 
 class Queue(NamedTuple):
     """`waiting` says that it stops short, at an item which the run is still working on.
 
-    `stopped` says that replies were cancelled, so that it holds only the quick ones.
+    `stopped` says that replies were cancelled, so that it holds only the quick ones. `failed` counts the replies
+    or pairs that failed, and `lacking` those of the run's `items` that are left with nothing to label.
     """
 
     screens: list[Screen]
     waiting: bool
     stopped: bool
+    failed: int
+    lacking: int
+    items: int
 
 
 def queue_of(units: Iterable[Unit], seed: int | None, rater: str, items: int | None) -> Queue:
@@ -44,16 +57,21 @@ def queue_of(units: Iterable[Unit], seed: int | None, rater: str, items: int | N
     by_item: dict[str, list[Unit]] = defaultdict(list)
     for unit in units:
         by_item[unit.item].append(unit)
-    visits, waiting, stopped = [], False, False
+    visits, waiting, stopped, failed, lacking = [], False, False, 0, 0
     for item in sorted(by_item, key=lambda item: rank(item if seed is None else f"{seed}/{item}")):
         # To pass over an unfinished item would favour quick replies.
         if len(visits) == items or (waiting := any(unit.status == "pending" for unit in by_item[item])):
             break
         stopped |= any(unit.status == "cancelled" for unit in by_item[item])
+        lost = {unit.key for unit in by_item[item] if unit.status not in _NO_FAILURE}
+        failed += len(lost)
         if ready := [unit for unit in by_item[item] if unit.status == "ok"]:
             visits.append(_visits(ready, seed, rater))
+        elif lost:
+            lacking += 1
     rounds = enumerate(zip_longest(*visits, fillvalue=()), 1)
-    return Queue([Screen(alike, n) for n, each in rounds for visit in each for alike in visit], waiting, stopped)
+    screens = [Screen(alike, n) for n, each in rounds for visit in each for alike in visit]
+    return Queue(screens, waiting, stopped, failed, lacking, len(by_item))
 
 
 def _visits(units: Sequence[Unit], seed: int | None, rater: str) -> list[list[list[Unit]]]:
@@ -83,12 +101,15 @@ def _visits(units: Sequence[Unit], seed: int | None, rater: str) -> list[list[li
 def _alike(units: list[Unit]) -> Iterator[list[Unit]]:
     """Group the replies that read the same. Labelled twice, they could differ by the rater's whim alone."""
     while units:
-        same = [_content(unit) == _content(units[0]) for unit in units]
+        same = [_reads_as(unit, units[0]) for unit in units]
         yield [unit for unit, is_same in zip(units, same, strict=True) if is_same]
         units = [unit for unit, is_same in zip(units, same, strict=True) if not is_same]
 
 
-def _content(unit: Unit) -> tuple[Any, ...]:
-    *history, reply = unit.messages
-    calls = [call["function"] for call in reply["tool_calls"] or []]  # a call's id is never shown
-    return reply["content"], calls, reply["reasoning_content"], history
+def _reads_as(unit: Unit, other: Unit) -> bool:
+    (*history, reply), (*its_history, its_reply) = unit.messages, other.messages
+    return history == its_history and _content([reply]) == _content([its_reply])
+
+
+def _content(messages: Sequence[Message]) -> list[tuple[str, str, str]]:
+    return [(each["role"], readable_message(each), each.get("reasoning_content") or "") for each in messages]

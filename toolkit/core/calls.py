@@ -1,0 +1,100 @@
+"""Tool calls as values: reading their arguments, comparing them, and writing them for people."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from .messages import Message, text_of, valid_unicode
+
+LINE_CHARACTERS = 80  # a longer call has a line for each argument
+DEEPEST = 6  # what is nested further stays JSON
+
+
+def functions(tool_calls: Iterable[Any] | None) -> Iterator[tuple[str, str]]:
+    """Yield each call's name and the text of its arguments. What a malformed call lacks is the empty string."""
+    for call in tool_calls or ():
+        function = call.get("function") if isinstance(call, dict) else None
+        if not isinstance(function, dict):
+            function = {}
+        name, arguments = function.get("name"), function.get("arguments")
+        if not isinstance(arguments, str):
+            try:
+                arguments = "" if arguments is None else json.dumps(arguments)
+            except (TypeError, ValueError, RecursionError):
+                arguments = "<unreadable>"
+        yield name if isinstance(name, str) else "", arguments
+
+
+def parse_arguments(text: str) -> dict[str, Any] | None:
+    """Return arguments as a dict, or None if they are not a JSON object. No text at all means no arguments."""
+    try:
+        value = json.loads(text.strip() or "{}", parse_float=_number)
+    except (ValueError, RecursionError):
+        return None
+    return value if isinstance(value, dict) else None
+
+
+def canonical(text: str) -> str:
+    """Return one spelling for all arguments that mean the same. Text is compared, since to Python `True == 1`."""
+    arguments = parse_arguments(text)
+    try:
+        return text.strip() if arguments is None else json.dumps(arguments, sort_keys=True)
+    except RecursionError:
+        return text.strip()
+
+
+def readable_call(name: str, text: str) -> str:
+    """Return a call with its arguments decoded. Calls read the same if their values are, however JSON spelled them.
+
+    This is for people only. What a model is sent, and what is stored, keeps the call as it came.
+    """
+    arguments = parse_arguments(text)
+    try:
+        if arguments is not None:
+            return valid_unicode(name + _enclosed("()", _entries(arguments, "=", 0), 0))
+    except RecursionError:
+        pass
+    return f"{name}({text.strip()}) [not a JSON object]"
+
+
+def readable_calls(tool_calls: Iterable[Any] | None) -> str:
+    """Return calls for people, one below the other. Their ids are random, so they are left out."""
+    return "\n".join(readable_call(*each) for each in functions(tool_calls))
+
+
+def readable_message(message: Message) -> str:
+    """Return a message's content and then its calls, for people."""
+    return "\n".join(filter(None, [text_of(message), readable_calls(message.get("tool_calls"))]))
+
+
+def _number(text: str) -> float:
+    """JSON has one kind of number, so 2.0 is 2."""
+    value = float(text)
+    return int(value) if value.is_integer() else value
+
+
+def _entries(values: Mapping[str, Any], sign: str, depth: int) -> list[str]:
+    """By name, with those of several lines last, so that a file's path comes before its content."""
+    entries = (f"{name}{sign}{_written(values[name], depth + 1)}" for name in sorted(values))
+    return sorted(entries, key=lambda entry: "\n" in entry)
+
+
+def _written(value: Any, depth: int) -> str:
+    if isinstance(value, str):
+        # Nothing is escaped, so the quotes are of a kind that the text lacks. Nor is it indented, as it may be code.
+        quotes = ('"""', "'''") if "\n" in value else ('"', "'", '"""')
+        quote = next((each for each in quotes if each not in value), "```")
+        return f"{quote}{value}{quote}"
+    if depth < DEEPEST and isinstance(value, dict):
+        return _enclosed("{}", _entries(value, ": ", depth), depth)
+    if depth < DEEPEST and isinstance(value, list):
+        return _enclosed("[]", [_written(each, depth + 1) for each in value], depth)
+    return json.dumps(value, ensure_ascii=False, sort_keys=True)
+
+
+def _enclosed(brackets: str, entries: list[str], depth: int) -> str:
+    inner = ", ".join(entries)
+    if len(entries) > 1 and (len(inner) > LINE_CHARACTERS or "\n" in inner):
+        indent = "\n" + "  " * depth
+        inner = ",".join(f"{indent}  {entry}" for entry in entries) + indent
+    return brackets[0] + inner + brackets[1]
