@@ -13,8 +13,9 @@ from ..checks.prompts import prompt_checks
 from ..checks.salts import salt_checks
 from ..conversations.dataset import Conversations
 from ..conversations.requests import History, is_live, tools_for
-from ..core import InputError, Prompt, Reference, Reply, RowKey, message_text
-from ..engine.reader import Reader
+from ..core import InputError, Prompt, Reference, Reply, RowKey
+from ..core.calls import readable_message
+from ..engine.reader import Reader, last_asked
 from ..engine.run import Run
 from ..scorers.commands import CommandOverlap
 from ..scorers.intents import IntentMatch
@@ -44,7 +45,7 @@ class _ConversationReader(Reader):
 
     def question(self, key: RowKey) -> str:
         content = self.snapshot.cases[key.case].content  # much quicker than building each turn's history
-        return message_text(content["messages"][content["turns"][key.turn - 1] - 1])
+        return "\n".join(map(readable_message, last_asked(content["messages"][: content["turns"][key.turn - 1]])))
 
     def findings(self) -> Iterator[Finding]:
         conversations = {case: self._conversation(case) for case in self.snapshot.cases}

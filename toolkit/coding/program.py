@@ -1,5 +1,8 @@
 """The exact program that is run: the solution, a guard round its function, and the tests."""
 
+import json
+import re
+
 from .extraction import bound_by_tests
 from .problems import Problem
 from .syntax import bound_names, parsed
@@ -51,6 +54,36 @@ def _diptych_guard(name, *shared):
 
 
 """
+
+
+_RETURNED = "The tests' last call: "
+_CALLED, _RETURN = "        theirs = {key: scope[key] for key in own}\n", "        return result\n"
+_NOTE_CALL = """\
+        import json, reprlib
+        short = reprlib.Repr()
+        short.maxlist = short.maxtuple = short.maxset = short.maxdict = 30
+        short.maxstring = short.maxlong = short.maxother = 300
+        given = ", ".join([*[short.repr(each) for each in args], *[f"{k}={short.repr(kwargs[k])}" for k in kwargs]])
+"""
+_NOTE_RESULT = f"""\
+        told = f"{{name}}({{given}})"[:1000] + f" returned {{short.repr(result)}}"[:1000]
+        os.write(2, f"\\n{_RETURNED}{{json.dumps(told)}}\\n".encode())
+"""
+
+
+def telling(program: str) -> str:
+    """Return the program with a guard that writes each call and its result to stderr. It is never graded."""
+    return program.replace(
+        _GUARD, _GUARD.replace(_CALLED, _NOTE_CALL + _CALLED).replace(_RETURN, _NOTE_RESULT + _RETURN)
+    )
+
+
+def last_call(stderr: str) -> str:
+    """Return the last call and its result from what a `telling` program wrote, or nothing if it made none."""
+    try:
+        return str(json.loads(re.findall(f"^{_RETURNED}(.*)", stderr, re.MULTILINE)[-1]))
+    except (IndexError, ValueError):
+        return ""
 
 
 def program_for(problem: Problem, code: str) -> tuple[str, bool]:

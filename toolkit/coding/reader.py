@@ -14,7 +14,16 @@ from .grading import submit
 from .prompts import MODES, conversation_of, problem_of
 from .raw_check import raw_checks
 from .sandbox import Execution
-from .scorer import UnitTests, harness_hash, last_used, limits_of, mode_of, stored_executions, strategy_of
+from .scorer import (
+    UnitTests,
+    harness_hash,
+    last_used,
+    limits_of,
+    mode_of,
+    stored_executions,
+    stored_returns,
+    strategy_of,
+)
 
 _NOT_RUN = "The store holds no result of this program, and browsing runs nothing."
 
@@ -63,7 +72,19 @@ class ProblemReader(Reader):
         ]
         if not known:
             return Outcome(None, False, _NOT_RUN, attachments)
-        return Outcome(grade.outcome.replace("_", " "), bool(grade.passed), grade.detail, attachments)
+        returned = self._returns.get(grade.program, "") if grade.outcome == "wrong_answer" else ""
+        return Outcome(grade.outcome.replace("_", " "), bool(grade.passed), grade.detail, attachments, returned)
+
+    def errors(self, metric: str | None) -> list[str]:
+        errors = super().errors(metric)
+        for row, exchange in enumerate(self.exchanges(self.snapshot.rows)):
+            if exchange.reply.status == "ok" and (found := self.outcome(exchange, metric)).label and not found.passed:
+                errors[row] = "\n".join([found.label, found.detail, found.attachments[-1][2], found.returned])
+        return errors
+
+    @cached_property
+    def _returns(self) -> dict[str, str]:
+        return stored_returns(self.snapshot.path)
 
     @cached_property
     def _tests(self) -> UnitTests:

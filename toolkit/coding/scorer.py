@@ -15,6 +15,7 @@ import pandas as pd
 
 from ...analyses.showing import Shown
 from ..core import KEY, InputError, Reply, RowKey, StoreError, check_choice, check_int
+from ..core.watching import heed_stop
 from ..engine.progress import Progress
 from ..engine.run import Run
 from ..store.artifacts import read_artifacts, save_artifacts
@@ -22,6 +23,7 @@ from ..store.codecs import Codec
 from ..store.reader import Snapshot, read_snapshot
 from .extraction import STRATEGIES
 from .grading import Grade, Submission, executions_of, submit
+from .program import last_call, telling
 from .prompts import problem_of
 from .sandbox import MEMORY_MB, SECONDS, WORKER, Execution, Limits
 
@@ -172,7 +174,30 @@ def grades_of(snapshot: Snapshot, tests: UnitTests) -> dict[RowKey, Grade]:
         finally:
             if unsaved:
                 _save(path, unsaved)
-    return {key: each.graded(ended.get(each.draft.program)) for key, each in submissions.items()}
+    grades = {key: each.graded(ended.get(each.draft.program)) for key, each in submissions.items()}
+    _note_wrong_answers(path, {key: grades[key] for key in missing.values()}, tests)
+    return grades
+
+
+def _note_wrong_answers(path: Path, grades: Mapping[RowKey, Grade], tests: UnitTests) -> None:
+    """Run each new wrong answer once more, to keep what it returned. The run that is graded is left as it is."""
+    wrong = {telling(each.program): (key, each) for key, each in grades.items() if each.outcome == "wrong_answer"}
+    if not wrong:
+        return
+    found: dict[tuple[str, RowKey], Any] = {}
+    with closing(executions_of(list(wrong), limits_of(tests), tests.workers)) as results:
+        for program, execution in results:
+            heed_stop()
+            key, grade = wrong[program]
+            # A run that failed otherwise says nothing about the one that was graded.
+            told = last_call(execution.stderr) if execution.error == grade.detail else ""
+            found[f"returned/{strategy_of(tests, key.condition)}", key] = [grade.program, told]
+    _save(path, found)
+
+
+def stored_returns(path: Path) -> dict[str, str]:
+    """Return, for each program that gave a wrong answer, the tests' last call of it and the result."""
+    return dict(value for each in STRATEGIES for value in read_artifacts(path, f"returned/{each}").values())
 
 
 def stored_executions(path: Path, harness: str | None = None) -> dict[str, Execution]:

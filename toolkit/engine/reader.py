@@ -10,7 +10,8 @@ from ..checks.finding import Finding
 from ..checks.replies import reply_checks
 from ..checks.serving import serving_checks
 from ..client.prompting import prompted
-from ..core import Exchange, Message, Prompt, Reply, Request, RowKey, calls_text, message_text
+from ..core import Exchange, Message, Prompt, Reply, Request, RowKey
+from ..core.calls import canonical, functions, readable_calls, readable_message
 from ..scorers.symptoms import Examined, examine
 from ..store.artifacts import OWN_PROMPT, read_artifacts
 from ..store.reader import Snapshot, keys_of
@@ -21,6 +22,16 @@ class Context(NamedTuple):
 
     messages: Sequence[Message]
     heading: str = ""
+
+    @property
+    def asked(self) -> Sequence[Message]:
+        return last_asked(self.messages)
+
+    def call_of(self, result: Message) -> str:
+        """Return the call that one of the last results answers."""
+        before = self.messages[: -len(self.asked)][-1:]
+        calls = (call for message in before for call in message.get("tool_calls") or ())
+        return readable_calls(call for call in calls if call.get("id") == result.get("tool_call_id", ""))
 
 
 class Move(NamedTuple):
@@ -49,6 +60,8 @@ class Outcome(NamedTuple):
     passed: bool
     detail: str
     attachments: Sequence[tuple[str, str, str]] = ()
+    returned: str = ""
+    """For a wrong answer, the call that gave it and its result."""
 
 
 class Reader:
@@ -117,9 +130,18 @@ class Reader:
         )
         return [_written(*each) for each in parts]
 
+    def calls(self) -> list[Sequence[tuple[str, str]]]:
+        """Return, for each row, its calls as values. Parallel calls have no order."""
+        made = map(functions, self.snapshot.rows["tool_calls"].tolist())
+        return [tuple(sorted((name, canonical(text)) for name, text in each)) for each in made]
+
+    def errors(self, metric: str | None) -> list[str]:
+        """Return, for each row, what went wrong, for a search."""
+        return self.snapshot.rows["error"].fillna("").tolist()
+
     def question(self, key: RowKey) -> str:
         """Return what a row was last asked, for a search."""
-        return "".join(map(message_text, self.prompt(key).messages[-1:]))
+        return "\n".join(map(readable_message, last_asked(self.prompt(key).messages)))
 
     def context(self, exchange: Exchange) -> Context:
         """Return what to show above a reply."""
@@ -134,7 +156,15 @@ class Reader:
         return None
 
 
+def last_asked(messages: Sequence[Message]) -> Sequence[Message]:
+    """Return the last message, with the results of any calls that were made in parallel with its own."""
+    start = len(messages) - 1
+    while start > 0 and messages[start]["role"] == messages[start - 1]["role"] == "tool":
+        start -= 1
+    return messages[start:]
+
+
 def _written(thought: str | None, content: str | None, calls: Sequence[dict[str, Any]]) -> str:
     """The parts are named, or the same words as reasoning and as content would pass for the same reply."""
-    parts = (thought and f"[reasoning] {thought}\n[reply]", content, calls and f"[calls] {calls_text(calls)}")
+    parts = (thought and f"[reasoning] {thought}\n[reply]", content, calls and f"[calls] {readable_calls(calls)}")
     return "\n".join(part for part in parts if part and isinstance(part, str))

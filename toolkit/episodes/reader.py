@@ -1,6 +1,7 @@
 """Reading a run of episodes."""
 
-from collections.abc import Iterator
+import json
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import chain, repeat
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Any
 
 from ..checks.finding import Finding
 from ..core import Exchange, JobKey, Prompt, Reply, RowKey
+from ..core.calls import canonical, readable_call
 from ..core.html import brief
 from ..engine.reader import Context, Move, Reader, Trace
 from ..scorers.symptoms import LOOPING_CALLS, Examined, examine
@@ -45,9 +47,13 @@ class EpisodeReader(Reader):
         return Examined(key, found)
 
     def texts(self) -> list[str]:
-        played = (self._episodes.get(key.job) for key in keys_of(self.snapshot.rows))
-        steps = (episode.steps if episode else [] for episode in played)
-        return ["\n".join(f"{move_text(step)}\n→ {answer_text(step)}" for step in each) for each in steps]
+        return ["\n".join(f"{_readable(step)}\n→ {answer_text(step)}" for step in each) for each in self._steps()]
+
+    def calls(self) -> list[Sequence[tuple[str, str]]]:
+        return [
+            tuple((step.tool, canonical(json.dumps(step.arguments))) for step in each if step.tool)
+            for each in self._steps()
+        ]
 
     def context(self, exchange: Exchange) -> Context:
         if not (episode := self._episodes.get(exchange.key.job)) or not episode.opening:
@@ -68,6 +74,10 @@ class EpisodeReader(Reader):
             found.setdefault(key.job, []).append(reply)
         return found
 
+    def _steps(self) -> Iterator[list[Step]]:
+        played = (self._episodes.get(key.job) for key in keys_of(self.snapshot.rows))
+        return (episode.steps if episode else [] for episode in played)
+
     @cached_property
     def _episodes(self) -> dict[JobKey, Episode]:
         return read_episodes(self.snapshot.path)
@@ -78,10 +88,14 @@ def read_episodes(path: Path, case: str | None = None) -> dict[JobKey, Episode]:
     return {key.job: Episode.from_dict(value) for key, value in read_artifacts(path, TRACE, case).items()}
 
 
+def _readable(step: Step) -> str:
+    return readable_call(step.tool, json.dumps(step.arguments)) if step.tool else step.reply
+
+
 def _move(step: Step, reply: Reply) -> Move:
     faults = [f"unparsed: {step.unparsed}"] if step.unparsed else []
     faults += ["the fallback policy's call"] if step.fallback else []
-    return Move(step.tool, move_text(step), answer_text(step), step.error is not None, faults, reply)
+    return Move(step.tool, _readable(step), answer_text(step), step.error is not None, faults, reply)
 
 
 def _transcript(episode: Episode) -> list[dict[str, Any]]:

@@ -1,7 +1,7 @@
 """What the card of one pair shows: what was asked, each arm's replies, and the evidence for their scores."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import permutations
@@ -9,24 +9,30 @@ from itertools import permutations
 from markupsafe import Markup
 
 from ...judges.judging.units import Unit
-from ..core import Exchange, RowKey, message_of, message_text
+from ..core import Exchange, RowKey, message_of
+from ..core.calls import readable_message
 from ..core.html import brief, macros
-from ..engine.reader import Move
 from ..store.reader import UNFINISHED
 from .pairs import NO_FAILURE, SIDES, Pairs
+from .steps import ShownMove, first_parting, shown_moves
 from .tokens import Parting, first_difference
-from .words import Marked, marked
+from .words import marked
 
 MOST_GROUPS = 8
-MOST_MOVES = 60
+MOST_FIELDS = 4
 _NO_SCORE = {"unscorable": "nothing to score against", "unscored": "not scored yet"}
 Votes = list[tuple[int | None, Markup]]
 """Judges' votes, each with its sample, or with None if it needs no label."""
 
 
-def cards_html(pairs: Pairs, numbers: Iterable[int], *, heading: str = "", diff: bool = True) -> str:
-    """Return some pairs as one element that carries its own style sheet and holds no script."""
-    cards = [Card(pairs, int(number), diff) for number in numbers]
+def cards_html(
+    pairs: Pairs, numbers: Iterable[int], *, heading: str = "", diff: bool = True, parting: int | None = None
+) -> str:
+    """Return some pairs as one element that carries its own style sheet and holds no script.
+
+    `parting` is the pair at which a conversation's arms first differ.
+    """
+    cards = [Card(pairs, int(number), diff, number == parting) for number in numbers]
     return str(macros("ui/templates/cards.html").cards(cards, heading, pairs.traits.get("caveat")))
 
 
@@ -82,8 +88,8 @@ class Side:
 class Card:
     """The values that `cards.html` draws."""
 
-    def __init__(self, pairs: Pairs, number: int, diff: bool) -> None:
-        self.pairs, self.stored, self._number, self._diff = pairs, pairs.stored, number, diff
+    def __init__(self, pairs: Pairs, number: int, diff: bool, parts: bool) -> None:
+        self.pairs, self.stored, self._number, self._diff, self._parts = pairs, pairs.stored, number, diff, parts
         self.row, self.trace = pairs.table.iloc[number].to_dict(), cache(self.stored.reader.trace)
         members = [pairs.members(arm, number) for arm in range(len(pairs.arms))]
         self._exchanges = self.stored.exchanges([row for rows in members for row in rows])
@@ -96,24 +102,30 @@ class Card:
         first, *others = self.contexts.values()
         self.shared = first if all(each == first for each in others) else None
         reference = known[0].exchange.prompt.reference
-        self.reference = reference and message_text(message_of(reference))
+        self.reference = reference and readable_message(message_of(reference))
 
     def notes(self) -> str:
         """Return the turn, and the first few of the item's fields."""
         values = {name: self.pairs.slices[name].iloc[self._number] for name in self.pairs.values if name != "turn"}
-        notes = [f"{brief(name, 20)}: {brief(value, 30)}" for name, value in values.items() if value == value][:4]
+        notes = [f"{brief(name, 20)}: {brief(value, 30)}" for name, value in values.items() if value == value]
+        if more := notes[MOST_FIELDS:]:
+            notes[MOST_FIELDS:] = [f"and {len(more):,} more"]
         several = self.stored.snapshot.cases[self.row["case"]].turns > 1
         return " · ".join([f"turn {self.row['turn']}", *notes] if several else notes)
 
     def badges(self) -> Iterator[tuple[str, str]]:
         """Yield the style and the words of what sums the pair up."""
         difference, change = self.row["difference"], self.row["change"]
+        if self._parts:
+            yield "parts", "first difference"
+        if change > 0 and self.pairs.calls_differ(self._number):
+            yield "count", "calls differ"
         if change == 0:
             yield "dim", "identical"
         if difference and not math.isnan(difference):
             word = "better" if self.pairs.sign * difference > 0 else "worse"
             yield word, f"{score_text(difference, signed=True)} {word}"
-        elif change > 0:
+        elif change > 0 and (difference == 0 or not self.pairs.calls_differ(self._number)):
             yield "dim", "same score" if difference == 0 else "replies differ"
 
     def score(self, rows: list[int]) -> tuple[str, int]:
@@ -132,19 +144,17 @@ class Card:
         """Return the reply against which one is marked: the other arm's commonest."""
         return self.sides[1 - side.position].leader if self._diff and self.sides[1:] and group.answered else None
 
-    def moves(self, side: Side, group: Group) -> Iterator[tuple[int, Move, Marked | None]]:
-        """Yield the first moves and the last. One that the rival never made is marked against its like move."""
-        own, rival = self.trace(group.key), self.rival(side, group)
-        moves, other = own.moves if own else (), rival and self.trace(rival.key)
-        for number, move in enumerate(moves, 1):
-            if MOST_MOVES <= number < len(moves):
-                continue
-            if not other or any(each.text == move.text for each in other.moves):
-                yield number, move, None
-            else:
-                earlier = sum(each.tool == move.tool for each in moves[: number - 1])
-                like = [each.text for each in other.moves if each.tool == move.tool][earlier:]
-                yield number, move, side.mark(move.text, like[0] if like else "")
+    def moves(self, side: Side, group: Group) -> tuple[list[ShownMove], bool]:
+        """Return an episode's moves beside the other arm's, and whether the two part only by its ending sooner."""
+        own, leader = self.trace(group.key), self.sides[1 - side.position].leader if self.sides[1:] else None
+        rival = self.trace(leader.key) if leader and group.answered else None
+        moves, other = own.moves if own else (), rival.moves if rival else None
+        shown = list(shown_moves(moves, other, side.position, side.mark if self._diff else None))
+        return shown, other is not None and first_parting(moves, other) == len(moves) + 1
+
+    def symptoms(self, group: Group) -> Mapping[str, str]:
+        """Return what is plainly wrong with a reply, with the evidence."""
+        return self.stored.reader.examine(group.exchange).found
 
     def parting(self) -> Parting | None:
         """After different histories, the two arms' probabilities answer different questions, so none are shown."""
@@ -167,6 +177,10 @@ class Card:
         if len(distinct := set(votes.values())) < 2:
             return [(None, each) for each in distinct]
         return [(sample, each) for sample, each in votes.items() if each]
+
+    def unshown_votes(self, rows: list[int], paired: bool) -> int:
+        """Return how many of these samples may have votes that are not shown."""
+        return len(rows) - MOST_GROUPS if any(bool(each.pair) == paired for each in self.stored.judgings) else 0
 
     def preferences(self) -> Votes:
         """Return the pairwise judges' verdicts, in both orders, on each sample that both arms answered."""

@@ -2,14 +2,18 @@
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
+from markupsafe import Markup
 
 from ...analyses.comparing.markup import counted
-from ..core.html import block, brief, line
+from ..core import InputError
+from ..core.html import brief, line
+from ..files.values import shown
+from ..scorers.symptoms import SYMPTOMS
 from .cards import cards_html, order_note
-from .controls import HTML
+from .controls import HTML, Controls
 from .controls import widgets as w
 from .pairs import SHOWS, Pairs
 from .stored import Stored
@@ -20,55 +24,69 @@ _MEANINGS = {
     "worse": "The candidate's score is worse",
     "better": "The candidate's score is better",
     "changed": "The replies are not identical",
+    "calls": "The tool calls differ as values",
     "failures": "A request, a scorer or a judge failed",
 }
+MOST_CONVERSATIONS = 200  # in the menu, besides those on the page
 
 
-class Explorer:
+class View(NamedTuple):
+    """What a reader has chosen to see of a slice. A `conversation` is shown whole, whatever the filters."""
+
+    show: str = "all"
+    text: str = ""
+    symptom: str | None = None
+    conversation: str | None = None
+    diff: bool = True
+
+
+class Explorer(Controls):
     """What `explore` returns. Display it, or put its `widget`, an ipywidgets box, in a layout of your own."""
 
-    def __init__(
-        self, pairs: Pairs, where: Mapping[str, Any], show: str = "all", text: str = "", page_size: int = 5
-    ) -> None:
+    def __init__(self, pairs: Pairs, where: Mapping[str, Any], view: View, page_size: int = 5) -> None:
         self._pairs, self._size, self._number, self._busy = pairs, page_size, 0, False
-        self._matches = pairs.matching(show, where, text)
-        self._asked = dict(where)
+        self._matches = pairs.matching(view.show, where, view.text, view.symptom)  # here, bad arguments raise
+        if view.conversation is not None and not len(pairs.turns_of(view.conversation)):
+            known = shown(pairs.table["case"].drop_duplicates().head(5).tolist())
+            raise InputError(f"No conversation has the id {shown(view.conversation)}. The first are {known}.")
+        self._asked, self._left_at = dict(where), 0
         self._slices: list[dict[str, Any]] = []
-        self._baseline, self._candidate, self._metric = (
+        self._baseline, self._candidate, self._metric, self._slice, self._symptom, self._conversation = (
             _hooked(w.Dropdown(description=name.title()), name, flex="1 1 170px", max_width="300px")
-            for name in ("baseline", "candidate", "metric")
+            for name in ("baseline", "candidate", "metric", "slice", "symptom", "conversation")
         )
-        self._slice = _hooked(w.Dropdown(description="Slice"), "slice", flex="1 1 170px", max_width="300px")
-        shows = w.ToggleButtons(options=[(each.title(), each) for each in SHOWS], value=show)
+        _fill(self._symptom, [("(no filter)", None), *((each, each) for each in ("any", *SYMPTOMS))], view.symptom)
+        _fill(self._conversation, [("", view.conversation)], view.conversation)
+        shows = w.ToggleButtons(options=[(each.title(), each) for each in SHOWS], value=view.show)
         shows.tooltips = [_MEANINGS[each] for each in SHOWS]
         self._show = _hooked(shows, "show")
-        self._text = _hooked(w.Text(text, placeholder="Search questions and replies"), "search", flex="1 1 160px")
-        self._diff = _hooked(w.Checkbox(True, description="Word diff", indent=False), "diff")
+        search = w.Text(view.text, placeholder="Search questions, replies and errors")
+        self._text = _hooked(search, "search", flex="1 1 160px")
+        self._diff = _hooked(w.Checkbox(view.diff, description="Word diff", indent=False), "diff")
         self._previous, self._next, reload = (
             _hooked(w.Button(description=name.title()), name) for name in ("previous", "next", "reload")
         )
         self._page = _hooked(w.BoundedIntText(1, min=1, tooltip="Page"), "page", width="64px")
-        self._status = _hooked(w.HTML(), "status", flex="1 1 300px")
-        self._problem, self._cards = _hooked(w.HTML(), "error"), _hooked(w.HTML(), "cards")
+        self._status, self._cards = _hooked(w.HTML(), "status", flex="1 1 300px"), _hooked(w.HTML(), "cards")
         self._offer(self._asked)
-        self._draw()
+        self._filter()
         for control in (self._baseline, self._candidate, self._metric):
             control.observe(self._guarded(self._pair_again), "value")
-        for control in (self._slice, self._show, self._text):
+        for control in (self._slice, self._show, self._text, self._symptom):
             control.observe(self._guarded(lambda _: self._filter()), "value")
+        self._conversation.observe(self._guarded(self._enter_or_leave), "value")
         self._diff.observe(self._guarded(lambda _: self._draw()), "value")
         self._page.observe(self._guarded(lambda change: self._turn_to(change.new - 1)), "value")
         self._previous.on_click(self._guarded(lambda _: self._turn_to(self._number - 1)))
         self._next.on_click(self._guarded(lambda _: self._turn_to(self._number + 1)))
         reload.on_click(self._guarded(self._reload))
         bars = [
-            [self._baseline, self._candidate, self._metric, self._slice],
+            [self._baseline, self._candidate, self._metric, self._slice, self._symptom, self._conversation],
             [self._show, self._text, self._diff, reload],
             [self._status, self._previous, self._page, self._next],
         ]
         rows = [w.HBox(bar, layout={"flex_flow": "row wrap", "align_items": "center"}) for bar in bars]
-        style = w.HTML(HTML.explorer_style(), layout={"display": "none"})
-        self.widget = w.VBox([style, *rows, self._problem, self._cards]).add_class("diptych-explorer")
+        super().__init__("diptych-explorer", rows, [self._cards])
 
     @property
     def selection(self) -> pd.DataFrame:
@@ -91,32 +109,36 @@ class Explorer:
         return title if table.empty else f"{title}\n{cells.to_string(index=False)}"
 
     def _repr_html_(self) -> str:
-        show, text = "" if self._show.value == "all" else self._show.value, self._text.value
-        filters = filter(None, [show, _named(self._slices[self._slice.index]), text.strip() and f"“{text}”"])
-        heading = self._summary() + " Showing: " + line(", ".join(filters), 200) + "."
-        return cards_html(self._pairs, self._on_page(), heading=heading, diff=self._diff.value)
+        show, text, symptom, conversation, _ = self._view()
+        filters = [show != "all" and show, _named(self._where()), symptom and f"symptom: {symptom}"]
+        filters = ", ".join(filter(None, [*filters, text.strip() and f"“{text}”"]))
+        showing = line(f"Showing: {filters}.", 200) if conversation is None else ""
+        return str(HTML.page(Markup(self._status.value), showing, Markup(self._cards.value)))
 
-    def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
-        live = self.widget._repr_mimebundle_(**options) or {}
-        return {**live, "text/html": self._repr_html_(), "text/plain": repr(self)}
+    def _static(self) -> tuple[str, str]:
+        return repr(self), self._repr_html_()
+
+    def _view(self) -> View:
+        controls = self._show, self._text, self._symptom, self._conversation, self._diff
+        return View(*(control.value for control in controls))
+
+    def _where(self) -> dict[str, Any]:
+        return self._slices[self._slice.index]
 
     def _guarded(self, action: Callable[[Any], None]) -> Callable[[Any], None]:
         """Show an action's error in place of the cards, and ignore the changes that it makes to other controls."""
 
-        def call(event: Any) -> None:
-            if self._busy:
-                return
+        def act(event: Any) -> None:
             self._busy = True
             try:
                 action(event)
-                self._problem.value = ""
-            except Exception as error:
-                self._problem.value = str(HTML.bold("That did not work.", block(f"{type(error).__name__}: {error}")))
+            except Exception:
                 self._cards.value = self._status.value = ""
+                raise
             finally:
                 self._busy = False
 
-        return call
+        return lambda event: None if self._busy else self._attempt(lambda: act(event))
 
     def _offer(self, where: dict[str, Any]) -> None:
         """Set the dropdowns' choices and values from the pairs."""
@@ -131,9 +153,7 @@ class Explorer:
             (self._metric, metrics, pairs.metric),
             (self._slice, list(by_name), _named(where)),
         ):
-            control.options = [(brief(each, 60), each) for each in options]
-            control.value = chosen
-            control.layout.display = None if len(options) > 1 else "none"
+            _fill(control, [(brief(each, 60), each) for each in options], chosen)
 
     def _pair_again(self, change: Any) -> None:
         arms = [self._baseline.value, self._candidate.value]
@@ -146,15 +166,38 @@ class Explorer:
         stored = Stored(self._pairs.stored.run, self._pairs.stored.directions)
         self._use(Pairs(stored, baseline, candidate, self._pairs.metric), number)
 
-    def _use(self, pairs: Pairs, page: int = 0) -> None:
+    def _use(self, pairs: Pairs, page: int | None = None) -> None:
         self._pairs = pairs
-        self._offer(self._slices[self._slice.index])
+        self._offer(self._where())
         self._filter(page)
 
-    def _filter(self, page: int = 0) -> None:
-        self._matches = self._pairs.order[:0]  # if the filter is refused, the last one's pairs must not pass for its
-        self._matches = self._pairs.matching(self._show.value, self._slices[self._slice.index], self._text.value)
-        self._turn_to(page)
+    def _enter_or_leave(self, change: Any) -> None:
+        if change.old is None:
+            self._left_at = self._number
+        self._filter(self._left_at if change.new is None else None)
+
+    def _filter(self, page: int | None = None) -> None:
+        """By default, show the first page, or that on which a conversation's arms part."""
+        pairs, (show, text, symptom, whole, _) = self._pairs, self._view()
+        for control in (self._slice, self._symptom, self._show, self._text):
+            control.disabled = whole is not None
+        self._matches = pairs.order[:0]  # if the filter is refused, the last one's pairs must not pass for its
+        self._filtered = pairs.matching(show, self._where(), text, symptom)
+        self._matches = self._filtered if whole is None else pairs.turns_of(whole)
+        self._case = pairs.conversation_in(self._where()) if whole is None else whole
+        self._partings = (None, None) if self._case is None else pairs.partings(self._case)
+        if page is None and whole is not None and self._partings[0] is not None:
+            page = self._matches.tolist().index(self._partings[0]) // self._size
+        self._turn_to(page or 0)
+
+    def _offer_conversations(self) -> None:
+        """Those on the page come first, and then the others that pass the filters."""
+        cases, chosen = self._pairs.table["case"], self._conversation.value
+        passing = cases.take(self._filtered).drop_duplicates().head(MOST_CONVERSATIONS)
+        names = dict.fromkeys([*(cases.take(self._on_page()) if chosen is None else ()), *passing])
+        listed = [name for name in names if self._pairs.stored.snapshot.cases[name].turns > 1]
+        listed += [] if chosen is None or chosen in listed else [chosen]
+        _fill(self._conversation, [("(all)", None), *((brief(name, 60), name) for name in listed)], chosen)
 
     def _turn_to(self, page: int) -> None:
         self._number = max(0, min(page, self._pages() - 1))
@@ -163,8 +206,9 @@ class Explorer:
     def _draw(self) -> None:
         self._page.max, self._page.value = self._pages(), self._number + 1
         self._previous.disabled, self._next.disabled = self._number == 0, self._number + 1 == self._pages()
-        self._cards.value = cards_html(self._pairs, self._on_page(), diff=self._diff.value)
-        self._status.value = str(self._summary())
+        self._cards.value = cards_html(self._pairs, self._on_page(), diff=self._diff.value, parting=self._partings[0])
+        self._status.value = str(HTML.sentence(self._summary()))
+        self._offer_conversations()
 
     def _pages(self) -> int:
         return max(1, math.ceil(len(self._matches) / self._size))
@@ -182,8 +226,34 @@ class Explorer:
         gain = pairs.sign * table["difference"]
         counts = {"worse": gain < 0, "better": gain > 0, "with a failure": table["failures"] > 0}
         tally = ", ".join(f"{mask.sum():,} {name}" for name, mask in counts.items() if mask.any())
-        shown = f"{start + 1:,}–{start + len(self._on_page()):,} of {len(table):,}"
-        return HTML.bold(shown, f"{tally and f' ({tally})'}. " + order_note(pairs))
+        place = f"{start + 1:,}–{start + len(self._on_page()):,} of {len(table):,}"
+        order = order_note(pairs) if self._case is None else line(self._parting_note(self._case), 400)
+        return HTML.bold(place, f"{tally and f' ({tally})'}. " + order)
+
+    def _parting_note(self, case: str) -> str:
+        table, note = self._pairs.table, f"The turns of {brief(case, 60)}, in order."
+        if len(self._pairs.arms) == 1:
+            return note
+        first, calls = (None if pair is None else table["turn"].iloc[pair] for pair in self._partings)
+        turns = table.take(self._pairs.turns_of(case))
+        if first is None:
+            note += " The arms never part."
+        else:
+            note += f" The arms first part at turn {first}"
+            note += (
+                "." if calls is None else ", in their calls." if calls == first else f", and their calls at {calls}."
+            )
+        if unknown := int((turns["change"].isna() & (turns["turn"] < (first or math.inf))).sum()):
+            note += f" That leaves out {counted(unknown, 'turn')} that an arm did not answer."
+        return note
+
+
+def _fill(menu: Any, options: list[tuple[str, Any]], chosen: Any) -> None:
+    """Give a menu its choices. It is hidden if there is nothing to choose."""
+    with menu.hold_sync():
+        menu.options = options
+        menu.index = next((at for at, (_, value) in enumerate(options) if value == chosen), None)
+    menu.layout.display = None if len(options) > 1 else "none"
 
 
 def _hooked(control: Any, name: str, **layout: str) -> Any:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -11,15 +11,17 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from ...analyses.arguments import listing
+from ...analyses.scores.slices import MOST_SLICES
 from ..core import InputError, check_choice
 from ..engine.run import with_metadata
 from ..files.values import shown
 from ..scorers.scoring import score_table
+from ..scorers.symptoms import SYMPTOMS
 from ..store.reader import UNFINISHED, keys_of
 from .stored import Stored
 
 SIDES = ("baseline", "candidate")
-SHOWS = ("all", "flips", "worse", "better", "changed", "failures")
+SHOWS = ("all", "flips", "worse", "better", "changed", "calls", "failures")
 NO_FAILURE = ("ok", "unscorable", "unscored", *UNFINISHED)
 MOST_VALUES = 50  # a field with more is no slice to offer, though `where` may still name it
 _WEIGHED = 20_000  # characters at each end of a text whose words count towards `change`
@@ -55,18 +57,46 @@ class Pairs:
         rows, starts = self._positions[arm]
         return rows[starts[pair] : starts[pair + 1]]
 
-    def matching(self, show: str = "all", where: Mapping[str, Any] | None = None, text: str = "") -> NDArray[np.intp]:
-        """Return the pairs that pass all three filters, in order."""
+    def matching(
+        self, show: str = "all", where: Mapping[str, Any] | None = None, text: str = "", symptom: str | None = None
+    ) -> NDArray[np.intp]:
+        """Return the pairs that pass all the filters, in order. The turns of a single conversation keep their own."""
         check_choice("show", show, SHOWS)
+        check_choice("symptom", symptom, (None, "any", *SYMPTOMS))
         if not isinstance(text, str):
             raise InputError(f"text= needs the text to look for, not {shown(text)}.")
         gain = self.sign * self.table["difference"]
-        kinds = {"flips": gain.abs() > 0, "worse": gain < 0, "better": gain > 0}
-        kinds |= {"changed": self.table["change"] > 0, "failures": self.table["failures"] > 0}
+        kinds = {"flips": gain.abs() > 0, "worse": gain < 0, "better": gain > 0, "failures": self.table["failures"] > 0}
+        kinds |= dict.fromkeys(["changed", "calls"], self.table["change"] > 0)
         mask = self._within({} if where is None else where) & np.asarray(kinds.get(show, True))
+        if show == "calls":
+            mask[mask] = [self.calls_differ(pair) for pair in np.flatnonzero(mask).tolist()]
+        if symptom is not None:
+            mask &= self._showing(symptom)
         if needle := text.strip().casefold():
             mask &= np.array([needle in each for each in self._searched], dtype=bool)
-        return self.order[mask[self.order]]
+        order = self.order if (case := self.conversation_in(where)) is None else self.turns_of(case)
+        return order[mask[order]]
+
+    def conversation_in(self, where: Mapping[str, Any] | None) -> str | None:
+        """Return the conversation that a slice holds, if it holds several turns of just one."""
+        cases = self.table["case"][self._within(where or {})]
+        return str(cases.iloc[0]) if len(cases) > 1 and cases.nunique() == 1 else None
+
+    def turns_of(self, case: str) -> NDArray[np.intp]:
+        """Return a conversation's pairs, first turn first."""
+        return self.table.loc[self.table["case"] == case, "turn"].sort_values().index.to_numpy()
+
+    def partings(self, case: str) -> tuple[int | None, int | None]:
+        """Return a conversation's first pair whose replies differ, and the first whose calls do."""
+        changed = [pair for pair in self.turns_of(case).tolist() if self.table["change"].iloc[pair] > 0]
+        return next(iter(changed), None), next(filter(self.calls_differ, changed), None)
+
+    def calls_differ(self, pair: int) -> bool:
+        """Return whether both arms answered, and their calls differ as values."""
+        calls = self.stored.calls
+        made = [[calls[row] for row in self.members(arm, pair) if self._answered[row]] for arm in range(len(self.arms))]
+        return len(made) == 2 and all(made) and not _alike(*made)
 
     def frame(self, pairs: NDArray[np.intp]) -> pd.DataFrame:
         """Return these pairs' rows, with each arm's commonest reply and the items' metadata."""
@@ -83,7 +113,11 @@ class Pairs:
         """The fields that are worth slicing by, each with its values."""
         fields = self.slices.drop(columns=["item", "case"])
         found = {str(name): _distinct(column) for name, column in fields.items()}
-        return {name: values for name, values in found.items() if 1 < len(values) <= MOST_VALUES}
+        return {
+            name: values
+            for name, values in found.items()
+            if 1 < len(values) <= (MOST_SLICES if name == "turn" else MOST_VALUES)
+        }
 
     def _scored_rows(self) -> pd.DataFrame:
         """Return the arms' rows under their positions in the snapshot. Only an "ok" row has a score."""
@@ -126,6 +160,17 @@ class Pairs:
         texts = self.stored.texts
         return [texts[row] for row in self.members(arm, pair) if self._answered[row]]
 
+    def _showing(self, symptom: str) -> NDArray[np.bool_]:
+        """Return which pairs have a symptom in either arm."""
+        found = {
+            (key.case, key.turn)
+            for key, names, *_ in self.stored.reader.symptoms
+            if key.condition in self.arms and (symptom in names or (names and symptom == "any"))
+        }
+        return np.array(
+            [each in found for each in zip(self.table["case"], self.table["turn"], strict=True)], dtype=bool
+        )
+
     def _within(self, where: Mapping[str, Any]) -> NDArray[np.bool_]:
         if not isinstance(where, Mapping):
             raise InputError(f"where= needs a mapping such as {{'family': 'travel'}}, not {shown(where)}.")
@@ -146,10 +191,8 @@ class Pairs:
     @cached_property
     def _searched(self) -> list[str]:
         stored = self.stored
-        errors, statuses = (
-            stored.snapshot.rows["error"].fillna("").tolist(),
-            dict(zip(self.rows.index, self.rows["status"].tolist(), strict=True)),
-        )
+        errors = stored.reader.errors(self.metric)
+        statuses = dict(zip(self.rows.index, self.rows["status"].tolist(), strict=True))
         keys = keys_of(self.rows.drop_duplicates("pair"))
         searched = []
         for pair, (item, key) in enumerate(zip(self.table["item"].tolist(), keys, strict=True)):
@@ -183,11 +226,16 @@ def _distinct(column: pd.Series) -> list[Any]:
     return sorted(values, key=lambda value: (0, value) if isinstance(value, int | float) else (1, str(value)))
 
 
+def _alike(first: Sequence[Any], second: Sequence[Any]) -> bool:
+    """Return whether two arms' samples are the same, in whatever order."""
+    return sorted(first) == sorted(second) or (len(first) != len(second) and set(first) == set(second))
+
+
 def _change(first: list[str], second: list[str]) -> float:
     """Return the share of words that only one arm used: 0 only for the same replies, and NaN if an arm has none."""
     if not first or not second:
         return math.nan
-    if sorted(first) == sorted(second) or (len(first) != len(second) and set(first) == set(second)):
+    if _alike(first, second):
         return 0.0
     ours, theirs = _words(first), _words(second)
     both = len(ours & theirs)

@@ -23,7 +23,7 @@ from ..core.html import brief
 from ..engine.margins import MarginPlan, margin_plan
 from ..engine.run import Run
 from .controls import HTML, Controls, refill, widgets
-from .explorer import Explorer
+from .explorer import Explorer, View
 from .pairs import Pairs
 from .report_figures import png_source
 from .report_question import outdated_metrics
@@ -50,7 +50,9 @@ class VerdictPanel(Controls):
         self._shown: tuple[Selection, analyses.Comparison] | None = None
         self._outdated = cache(lambda metric: outdated_metrics(run.path, [metric]) if run else [])
         self._several = len(names(scores, "condition")) > 2 or len(names(scores, "metric")) > 1
-        self._settling = False
+        self._settling = self._browsing = False
+        self._explorer: Explorer | None = None
+        self._view = View()
         self._notes: list[str] = []
         self._card, self._figure = widgets.HTML(layout={"flex": "1 1 26em"}), widgets.HTML()
         self._code, self._replies = widgets.HTML().add_class("diptych-code"), widgets.VBox()
@@ -106,13 +108,15 @@ class VerdictPanel(Controls):
 
     def _changed(self, change: Any) -> None:
         if not self._settling:
-            self._attempt(lambda: self._follow(change["owner"]))
+            self._attempt(lambda: self._follow(change["owner"], change["old"]))
 
-    def _follow(self, control: Any) -> None:
+    def _follow(self, control: Any, old: Any) -> None:
         """A verdict never stays on show beside settings that are not its own."""
-        menus, reopen = self._menus, bool(self._replies.children) and control is not self._margin
-        if reopen:
-            self._toggle_replies()
+        menus = self._menus
+        if control is not self._margin:
+            self._close_replies()
+        if menus["Baseline"].value == menus["Candidate"].value:  # choosing the other side's arm swaps the two
+            self._quietly(menus["Candidate" if control is menus["Baseline"] else "Baseline"], value=old)
         self._shown = None
         self._card.value = self._figure.value = self._code.value = ""
         if control is menus["Slice by"]:
@@ -123,8 +127,8 @@ class VerdictPanel(Controls):
         options = self._start.options.items()
         options = {name: each for name, each in options if metric == self._start.metric or name not in _OF_ONE_METRIC}
         self._settle(Selection(baseline, candidate, metric, None, None if column is None else (column, value), options))
-        if reopen:
-            self._toggle_replies()
+        if self._browsing and self._explorer is None:
+            self._open_replies()
 
     def _settle(self, chosen: Selection) -> None:
         """Give a selection its margin, and show its comparison."""
@@ -165,15 +169,26 @@ class VerdictPanel(Controls):
             self._settling = False
 
     def _toggle_replies(self) -> None:
-        if self._replies.children or self._run is None:
-            refill(self._replies, [])
-            self._open.description = "Show replies"
-            return
+        if self._browsing:
+            self._close_replies()
+        else:
+            self._open_replies()
+        self._browsing = not self._browsing
+        self._open.description = "Hide replies" if self._browsing else "Show replies"
+
+    def _close_replies(self) -> None:
+        """The filters are kept for the next explorer. One whole conversation would hide its slice, so that is not."""
+        if self._explorer is not None:
+            self._view, self._explorer = self._explorer._view()._replace(conversation=None), None
+        refill(self._replies, [])
+
+    def _open_replies(self) -> None:
+        assert self._run is not None
         chosen, result = self._current()
         where = {} if chosen.slice is None else {chosen.slice[0]: self._slices[chosen.slice[0]][chosen.slice[1]]}
         stored = Stored(self._run, {chosen.metric: result.higher_is_better})
-        explorer = Explorer(Pairs(stored, chosen.baseline, chosen.candidate, chosen.metric), where)
-        self._replies.children, self._open.description = [explorer.widget], "Hide replies"
+        self._explorer = Explorer(Pairs(stored, chosen.baseline, chosen.candidate, chosen.metric), where, self._view)
+        self._replies.children = [self._explorer.widget]
 
 
 def _options(values: Any) -> list[tuple[str, Any]]:

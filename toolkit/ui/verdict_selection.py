@@ -1,6 +1,6 @@
 """One choice of arms, metric, margin and slice: its comparison, and the line of code that gives the same."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +8,7 @@ import pandas as pd
 
 from ... import analyses
 from ...analyses.arguments import listing
-from ...analyses.scores.slices import slice_label
+from ...analyses.scores.slices import MOST_SLICES, slice_label
 from ...analyses.scores.table import COLUMNS
 from ..core import InputError
 
@@ -51,8 +51,11 @@ class Selection:
         return {name: value for name, value in arguments.items() if value is not None}
 
 
-def slices_of(scores: pd.DataFrame) -> dict[str, dict[Any, Any]]:
-    """Return the columns that can be sliced on. Each maps its values' names to the values, with None for empty."""
+def slices_of(scores: pd.DataFrame, asked: Collection[str] = ()) -> dict[str, dict[Any, Any]]:
+    """Return the columns that can be sliced on. Each maps its values' names to the values, with None for empty.
+
+    A column of many values is more likely an id than a slice, unless it is the turn or was `asked` for.
+    """
     found = {}
     for column in scores.columns[~scores.columns.duplicated(keep=False)]:
         if isinstance(column, str) and (column == "turn" or column not in COLUMNS):
@@ -63,7 +66,7 @@ def slices_of(scores: pd.DataFrame) -> dict[str, dict[Any, Any]]:
                 }
             except TypeError:  # lists or dicts
                 continue
-            if 1 < len(values) <= MOST_VALUES:
+            if 1 < len(values) <= (MOST_SLICES if column == "turn" or column in asked else MOST_VALUES):
                 found[column] = {name: names[name] for name in sorted(names, key=lambda n: (isinstance(n, str), n))}
     return found
 
@@ -75,7 +78,7 @@ def slice_in(where: object, slices: Mapping[str, Mapping[Any, Any]]) -> tuple[st
     if not isinstance(where, Mapping) or len(where) != 1 or next(iter(where)) not in slices:
         known = listing(slices, 20) or "none"
         raise InputError(
-            f"where= needs {{column: value}}, for a column of 2 to {MOST_VALUES} values. These are: {known}."
+            f"where= needs {{column: value}}, for a column of 2 to {MOST_SLICES} values. These are: {known}."
         )
     [(column, value)] = where.items()
     if (name := slice_label(value.item() if hasattr(value, "item") else value)) not in slices[column]:

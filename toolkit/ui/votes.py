@@ -1,8 +1,10 @@
 """A judge's votes on one reply or pair, with its reasons and the messages that they cite."""
 
+import math
 import re
 import sys
 from collections import Counter
+from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
 
@@ -20,14 +22,18 @@ from ..core.html import block, brief, macros, preformatted
 from ..store.judging import StoredJudging
 from .words import wrapped
 
-MOST_FIELDS = 6
+MOST_VOTES, MOST_CITATIONS = 15, 5
 AROUND_QUOTE = 200
 
 
 class Judging:
-    """One judging in a store. Unlike `Judgements`, it works out only the verdicts that are shown."""
+    """One judging in a store. Unlike `Judgements`, it works out only the verdicts that are shown.
 
-    def __init__(self, name: str, stored: StoredJudging) -> None:
+    `scores` holds what was saved under its name, by metric. Judging again replaces the votes, but not those.
+    """
+
+    def __init__(self, name: str, stored: StoredJudging, scores: Mapping[str, Mapping[RowKey, float]]) -> None:
+        self.scores = {metric.removeprefix(f"{name}."): each for metric, each in scores.items()}
         record, self._stored, self.pair = stored.record, stored, stored.record["pair"]
         self.name = name.removesuffix(f": {self.pair[1]} against {self.pair[0]}") if self.pair else name
         self.rubric, self.strategy = Rubric(**record["rubric"]), STRATEGY.decode(record["strategy"])
@@ -50,9 +56,14 @@ class Ballot:
 
     def __init__(self, judging: Judging, unit: Unit, rollouts: list[Rollout]) -> None:
         self.rollouts, self.verdict = rollouts, judging.strategy.verdict(judging.rubric, rollouts)
-        self.has_false_citation = any(not citation["found"] for each in rollouts for citation in each.citations)
+        self.has_false_citation = any(map(_cites_falsely, rollouts))
+        self.shown = [each for at, each in enumerate(rollouts) if at < MOST_VOTES or _cites_falsely(each)]
+        self._metrics = judging.rubric._metrics
+        scores = {metric.name: self.verdict.score(metric) for metric in self._metrics}
+        saved = {metric: each[unit.key] for metric, each in judging.scores.items() if unit.key in each}
+        self.is_newer = any(not _agree(scores.get(metric), score) for metric, score in saved.items())
         self._unit, self._voted = unit, {name: each for name, each in judging.rubric._fields.items() if each.voted}
-        self.fields = list(self._voted.values())[:MOST_FIELDS]
+        self.fields = list(self._voted.values())
         self.heading, self._sides = f"Judge {brief(judging.name, 60)}", {}
         if judging.pair:
             self.heading += f", with {brief(unit.condition, 30)} as A"
@@ -63,6 +74,12 @@ class Ballot:
         text = "none" if value is None else f"{value:g}" if isinstance(value, float) else spelled(value)
         return brief(self._sides.get(text, text), 40)
 
+    def outcome(self, field: Field) -> str:
+        """Return the verdict on a field. For a number, that is its score."""
+        metric = next((each for each in self._metrics if each.field == field and each.points is None), None)
+        score = metric and self.verdict.score(metric)
+        return self.named(self.verdict.label(field) if score is None else float(f"{score:.3g}" if score % 1 else score))
+
     def tally(self, field: Field) -> str:
         """Return how the vote on a field went."""
         verdict, votes = self.verdict, Counter(self.verdict.values(field))
@@ -72,7 +89,18 @@ class Ballot:
             shares = [f"{votes.total()} of {len(verdict.voters)}"]
         else:
             shares = [f"{count} × {self.named(value)}" for value, count in votes.most_common()]
-        return ", ".join(shares[:6])
+        text, metrics = ", ".join(shares), [each for each in self._metrics if each.field == field]
+        if len(metrics) != 1 or self._sides or len(shares) == 1:
+            return text
+        if metrics[0].points is None:
+            return f"{'mean' if verdict.basis == 'logprobs' else metrics[0].average} of {text}"
+        # Probabilities and ties give a score that is no one choice's.
+        score = verdict.score(metrics[0])
+        return text if score in (None, metrics[0].points.get(verdict.label(field))) else f"{text}; scores {score:.3g}"
+
+    def citations(self, rollout: Rollout) -> list[dict[str, Any]]:
+        """Return the first citations, and every false one."""
+        return [each for at, each in enumerate(rollout.citations) if at < MOST_CITATIONS or not each["found"]]
 
     def reasons(self, rollout: Rollout) -> str:
         """Return what a rollout wrote besides its votes."""
@@ -100,3 +128,11 @@ class Ballot:
         return [
             render(self._unit, whole=False, limit=sys.maxsize, reasoning=r, cite=False).shown for r in (False, True)
         ]
+
+
+def _cites_falsely(rollout: Rollout) -> bool:
+    return not all(citation["found"] for citation in rollout.citations)
+
+
+def _agree(score: float | None, saved: float) -> bool:
+    return math.isnan(saved) if score is None else math.isclose(score, saved)

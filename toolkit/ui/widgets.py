@@ -38,6 +38,8 @@ def explore(
     where: Mapping[str, Any] | None = None,
     show: str = "all",
     text: str = "",
+    symptom: str | None = None,
+    conversation: str | None = None,
     page_size: int = 5,
 ) -> "Explorer":
     """Browse two arms' replies side by side, largest difference first. It sends, runs and saves nothing.
@@ -47,15 +49,16 @@ def explore(
         baseline, candidate: By default the first two arms, with an A/A arm last.
         metric: One of the stored scores, by default the first. With none, the order is by how much the replies differ.
         where: A slice, such as `{"family": "travel"}`. A list allows any of its values.
-        show: "all", "flips", "worse", "better", "changed" or "failures".
+        show: "all", "flips", "worse", "better", "changed", "calls" (they differ as values) or "failures".
         text: Keep the pairs that hold this text, in any case.
+        symptom: Keep the pairs in which either arm has this one of `run.symptoms()`, or "any".
+        conversation: The id of one to show whole, in order, from the page on which the arms first part.
     """
-    from .explorer import Explorer
+    from .explorer import Explorer, View
 
     pairs = Pairs(Stored(run), baseline, candidate, metric)
-    return Explorer(
-        pairs, {} if where is None else where, show, text, check_int("page_size", page_size, 1, MOST_PER_PAGE)
-    )
+    view = View(show, text, symptom, None if conversation is None else str(conversation))
+    return Explorer(pairs, {} if where is None else where, view, check_int("page_size", page_size, 1, MOST_PER_PAGE))
 
 
 def verdict_panel(
@@ -91,7 +94,7 @@ def verdict_panel(
     metric = next(iter(metrics), None) if metric is None else str(metric)
     # As plain values, since the repr of numpy's would not run in the line of code.
     options = json.loads(json.dumps(options, default=lambda value: np.array(value).tolist()))
-    slices = slices_of(scores)
+    slices = slices_of(scores, where if isinstance(where, Mapping) else ())
     start = Selection(first, second, metric, checked_margin(margin), slice_in(where, slices), options)
     return VerdictPanel(run, scores, slices, start)
 

@@ -33,7 +33,7 @@ def marked(text: str, other: str, element: str) -> Marked:
     own, rival = text[start : len(text) - end], other[start : len(other) - end]
     words, others = _WORD.findall(own[:COMPARED]), _WORD.findall(rival[:COMPARED])
     # Both sides of a diff must settle ties between alignments in the same way.
-    kept = _aligned(words, others)[0] if element == "del" else _aligned(others, words)[1]
+    kept = aligned(words, others)[0] if element == "del" else aligned(others, words)[1]
     runs = _runs(words, kept)
     shared = start + end + sum(len(run) for run, same in runs if same)
     unrelated = min(len(own), len(rival)) > 200 and shared < 0.25 * min(len(text), len(other), COMPARED)
@@ -62,7 +62,7 @@ def _word_start(text: str, place: int) -> int:
     return place - len(words[-1]) if words else place
 
 
-def _aligned(first: list[str], second: list[str]) -> tuple[set[int], set[int]]:
+def aligned(first: list[str], second: list[str]) -> tuple[set[int], set[int]]:
     """Return the places of a longest common subsequence, with each row of the usual table held as one integer.
 
     difflib can take minutes on a reply that repeats itself, which is just the kind that people come to look at.

@@ -118,14 +118,28 @@ def test_hostile_names_stay_text_and_the_code_still_runs():
 
 def test_an_error_takes_the_place_of_the_verdict():
     panel = toolkit.verdict_panel(table())
-    control(panel, "Candidate").value = "a"
-    assert "named twice" in text(panel)
+    control(panel, "Margin").value = -1
+    assert "margin=-1" in text(panel)
     assert "interval" not in text(panel)
     with pytest.raises(toolkit.InputError, match="shows an error"):
         _ = panel.result
-    control(panel, "Baseline").value = "b"
-    assert "named twice" not in text(panel)
-    assert panel.result.baseline == "b"
+    control(panel, "Margin").value = 0
+    assert "margin=-1" not in text(panel)
+    assert panel.result.baseline == "a"
+
+
+def test_choosing_the_other_arm_swaps_the_two():
+    panel = toolkit.verdict_panel(table("abc"))
+    for menu, arm, expected in (("Baseline", "b", "ba"), ("Candidate", "c", "bc"), ("Candidate", "b", "cb")):
+        control(panel, menu).value = arm
+        assert panel.result.baseline + panel.result.candidate == expected
+
+
+def test_a_column_of_many_values_is_a_slice_if_it_is_the_turn_or_is_asked_for():
+    rows = [(arm, item, turn, item % 2) for arm in "ab" for item in range(4) for turn in range(1, 53)]
+    scores = pd.DataFrame(rows, columns=["condition", "item", "turn", "score"]).assign(step=lambda each: -each["turn"])
+    assert control(toolkit.verdict_panel(scores), "Slice by").options == (("(none)", None), ("turn", "turn"))
+    assert toolkit.verdict_panel(scores, where={"step": -5}).result.slice == ("step", -5)
 
 
 @pytest.mark.parametrize(
