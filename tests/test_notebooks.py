@@ -26,8 +26,8 @@ def executed(path, folder):
     notebook = nbformat.read(path, as_version=4)
     settings = {"timeout": 900, "record_timing": False, "store_widget_state": False}
     NotebookClient(notebook, resources={"metadata": {"path": folder}}, **settings).execute()
-    for output in outputs(notebook):
-        output.get("data", {}).pop(WIDGET, None)
+    for cell in (cell for cell in notebook.cells if "outputs" in cell):
+        cell.outputs = [output for output in cell.outputs if WIDGET not in output.get("data", {})]
     return notebook
 
 

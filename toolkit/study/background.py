@@ -150,7 +150,8 @@ class Live(Generic[T]):
             # A store that was deleted, or made anew, holds none of what was counted.
             afresh = self._status().is_complete or not (self._store is None or self._store.exists())
             self._watch = Watch({} if afresh else {noun: each.resumed() for noun, each in self._watch.tallies.items()})
-            self._result, self._error, self._unseen, self._began = None, None, True, time.monotonic()
+            self._result, self._error, self._unseen = None, None, True
+            self._began = time.monotonic() - (0 if afresh else self._until - self._began)  # the clock goes on
             _route_warnings()
             self._ended.clear()
             threading.Thread(target=self._work, name="diptych live", daemon=True).start()

@@ -4,40 +4,38 @@ import threading
 import time
 from typing import TYPE_CHECKING, Any
 
-import ipywidgets as widgets
-from IPython.display import DisplayHandle
-
-from ..core.html import block
 from ..engine.progress import REDRAW_SECONDS
+from ..ui.controls import Controls, widgets
 from .status import ACTIVE
 
 if TYPE_CHECKING:
     from .background import Live
 
+_WHILE_WAITING = (
+    "After a reload, the panel loads once no cell is busy. Interrupting live.wait() frees the kernel: it stops the "
+    "run, keeps its results, and live.resume() goes on. After a restart, run the cell again to resume."
+)
 
-class Panel:
+
+class Panel(Controls):
     """Follows a `Live` from a thread of its own, so that it moves while other cells run."""
 
     def __init__(self, live: "Live[Any]") -> None:
         self._live, self._lock = live, threading.RLock()
-        self._displays: list[DisplayHandle] = []
         self._following = False
-        self.status, self.problem = widgets.HTML(), widgets.HTML()
-        self.stop = widgets.Button(description="Stop", tooltip="Save the requests in flight. Click again to drop them.")
-        self.resume = widgets.Button(description="Resume", tooltip="Send what the store still lacks.")
-        self.stop.on_click(self._stop)
-        self.resume.on_click(self._resume)
+        self.status = widgets.HTML()
+        self.stop = self._button("Stop", self._stop).add_class("diptych-stop")
+        self.resume = self._button("Resume", live.resume).add_class("diptych-resume")
+        self.stop.tooltip = "Save the requests in flight. Click again to drop them."
+        self.resume.tooltip = "Send what the store still lacks."
         # The buttons come first, so that a new failure doesn't move them from under the pointer.
-        self.widget = widgets.VBox([widgets.HBox([self.stop, self.resume]), self.problem, self.status])
-        for each, name in ((self.widget, "live"), (self.stop, "stop"), (self.resume, "resume")):
-            each.add_class(f"diptych-{name}")
+        super().__init__("diptych-live", [widgets.HBox([self.stop, self.resume])], [self.status])
 
     def show(self) -> None:
         """Display the panel in the current cell."""
         with self._lock:
             self._refresh()
-            self._displays.append(handle := DisplayHandle())
-            handle.display(self._bundle(), raw=True)
+            self._ipython_display_()
             if self._live.state in ACTIVE:
                 self.follow()
             else:
@@ -55,8 +53,7 @@ class Panel:
         """Draw the end, also in the static form that a saved notebook keeps."""
         with self._lock:
             self._refresh()
-            for handle in self._displays:
-                handle.update(self._bundle(), raw=True)
+            self._update_copies()
 
     def _follow(self) -> None:
         while True:
@@ -74,18 +71,13 @@ class Panel:
         self.stop.disabled = status.state not in ACTIVE
         self.resume.disabled = status.state in ACTIVE or status.is_complete
 
-    def _bundle(self) -> dict[str, Any]:
-        static = {"text/plain": repr(self._live), "text/html": self._live._repr_html_()}
-        return {**(self.widget._repr_mimebundle_() or {}), **static}
+    def _static(self) -> tuple[str, str]:
+        return repr(self._live), self._live._repr_html_()
 
-    def _stop(self, _: object) -> None:
+    def _way_out(self) -> str:
+        return _WHILE_WAITING if self._live.state in ACTIVE else super()._way_out()
+
+    def _stop(self) -> None:
         self._live._watch.ask_to_stop()
         with self._lock:
             self._refresh()
-
-    def _resume(self, _: object) -> None:
-        self.problem.value = ""
-        try:
-            self._live.resume()
-        except Exception as error:
-            self.problem.value = str(block(f"{type(error).__name__}: {error}"))

@@ -15,6 +15,7 @@ from ..core.watching import ArmCounts, Tally, Watch
 ACTIVE = ("running", "stopping")
 NAME_CHARACTERS, MESSAGE_CHARACTERS = 32, 1500
 MOST_FAILURES = 10
+_RESUME = "Fix the cause, then press Resume or call live.resume(): only what is missing is tried again."
 
 
 class Table(NamedTuple):
@@ -43,18 +44,31 @@ class Status:
         """Whether the call finished with no failure to try again."""
         return self.state == "finished" and not self._failures()
 
+    @property
+    def _word(self) -> str:
+        """The state as it is shown. A call that returned has not finished its work if requests failed."""
+        return "incomplete" if self.state == "finished" and not self.is_complete else self.state
+
     def as_text(self) -> str:
-        lines = [f"{self.state.capitalize()}: {self._heading()}"]
+        lines = [f"{self._word.capitalize()}: {self._heading()}"]
         for table in self._tables():
             lines += [pd.DataFrame(table.rows, columns=table.heads).to_string(index=False), table.pace]
         return "\n".join([*lines, *(f"{head}: {text}" for head, text in self._notices()), *self._remarks()])
 
     def as_html(self) -> str:
         parts = self._tables(), self._notices(), self._remarks()
-        return str(macros("study/status.html").status(self.state, self._heading(), *parts))
+        return str(macros("study/status.html").status(self._word, self._heading(), *parts))
 
     def _heading(self) -> str:
-        return f"{brief(self.title)}, {tqdm.format_interval(self.now - self.began)}"
+        heading = f"{brief(self.title)}, {tqdm.format_interval(self.now - self.began)}"
+        if self._word != "incomplete":
+            return heading
+        counts = (
+            f"{failed:,} of {sum(arm.planned for arm in arms.values()):,} {noun}"
+            for noun, _, arms in self._work()
+            if (failed := sum(arm.done - arm.ok for arm in arms.values()))
+        )
+        return f"{heading}. {' and '.join(counts)} failed. {_RESUME}"
 
     def _tables(self) -> Iterator[Table]:
         for noun, tally, arms in self._work():

@@ -101,7 +101,7 @@ def _visits(units: Sequence[Unit], seed: int | None, rater: str) -> list[list[li
 def _alike(units: list[Unit]) -> Iterator[list[Unit]]:
     """Group the replies that read the same. Labelled twice, they could differ by the rater's whim alone."""
     while units:
-        same = [_reads_as(unit, units[0]) for unit in units]
+        same = [unit is units[0] or _reads_as(unit, units[0]) for unit in units]
         yield [unit for unit, is_same in zip(units, same, strict=True) if is_same]
         units = [unit for unit, is_same in zip(units, same, strict=True) if not is_same]
 
@@ -111,5 +111,5 @@ def _reads_as(unit: Unit, other: Unit) -> bool:
     return history == its_history and _content([reply]) == _content([its_reply])
 
 
-def _content(messages: Sequence[Message]) -> list[tuple[str, str, str]]:
-    return [(each["role"], readable_message(each), each.get("reasoning_content") or "") for each in messages]
+def _content(messages: Sequence[Message]) -> list[tuple[str, str]]:
+    return [(readable_message(each), each.get("reasoning_content") or "") for each in messages]

@@ -57,11 +57,12 @@ def test_an_interrupt_stops_its_own_cell_and_no_other(kernel, server, tmp_path, 
     release()
     hang(server, 6)
     starting = "live = toolkit.start(toolkit.replay, chats, arms, store='x.db', margin=0.01)\ndisplay(live)"
-    (panel,) = cell(starting)
-    assert panel["data"].keys() == {"text/plain", "text/html", "application/vnd.jupyter.widget-view+json"}
+    panel, copy = cell(starting)
+    assert "application/vnd.jupyter.widget-view+json" in panel["data"]
+    assert copy["data"].keys() == {"text/plain", "text/html"}
     until(lambda: len(server.requests) == 7)
     interrupted("pathlib.Path('asleep').touch(); time.sleep(600)", (tmp_path / "asleep").exists)
-    (again,) = cell(starting)
+    _, again = cell(starting)
     assert again["data"]["text/plain"].startswith("Running")
     assert "Warning: With 10 items" in again["data"]["text/plain"]
     assert (server._in_flight, len(server.requests)) == (1, 7)

@@ -70,6 +70,34 @@ class Notebook:
             assert not errors, "\n".join(errors[0]["traceback"])
         return self.output(cell)
 
+    def add(self, code, wait=True):
+        """Run code in a new last cell, and return its output area."""
+        add = """source => {
+            const cells = jupyterapp.shell.currentWidget.content.model.sharedModel;
+            cells.addCell({cell_type: 'code', source, metadata: {trusted: true}});
+            return cells.cells.length - 1;
+        }"""
+        return self.run(self.page.evaluate(add, code), wait)
+
+    def widget(self, code):
+        """Run code that shows a widget, and return the widget without its static copy."""
+        return self.add(code).locator(".diptych-widget").first
+
+    def clear(self):
+        """Delete all cells but the first."""
+        cells = "jupyterapp.shell.currentWidget.content.model.sharedModel"
+        self.page.evaluate(f"{cells}.deleteCellRange(1, {cells}.cells.length)")
+
+    def save(self):
+        self.page.evaluate("jupyterapp.shell.currentWidget.context.save()")
+
+    def reload(self):
+        """Reload the tab, which drops what was not saved."""
+        self.page.once("dialog", lambda dialog: dialog.accept())
+        self.page.reload()
+        self.page.wait_for_function("window.jupyterapp?.shell.currentWidget?.context?.isReady")
+        expect(self.page.locator("#jupyterlab-splash")).to_have_count(0)
+
     def theme(self, name):
         """Change to the "Light" or the "Dark" theme."""
         self.command("apputils:change-theme", theme=f"JupyterLab {name}")

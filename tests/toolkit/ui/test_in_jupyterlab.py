@@ -1,6 +1,7 @@
-"""The workbench in real JupyterLab, against a scripted server. Set DIPTYCH_SCREENSHOTS to a folder to see it."""
+"""The workbench in real JupyterLab. The tests share one page and one kernel, since starting them costs the most."""
 
-import os
+import json
+import re
 import runpy
 from pathlib import Path
 from types import SimpleNamespace
@@ -8,7 +9,8 @@ from types import SimpleNamespace
 import pytest
 from playwright.sync_api import expect
 
-from diptych import toolkit
+from diptych import judges, toolkit
+from diptych.toolkit import clarification
 from diptych.toolkit.testing import Response
 
 pytestmark = pytest.mark.slow
@@ -25,8 +27,20 @@ arms = [
     for name, model in [("old", "old"), ({new!r}, "new")]
 ]
 """
-START = 'live = toolkit.start(toolkit.replay, chats, arms, store="run.db", margin=0.15)\nlive'
+START = "live = toolkit.start(toolkit.replay, chats, arms, store={store!r}, margin=0.15)\nlive"
 EXPLORE = "run = live.wait()\nrun.score(toolkit.Contains())\nexplorer = toolkit.explore(run, page_size=3)\nexplorer"
+PAIRS = "toolkit.label({store!r}, pair=('a', 'b'))"
+# Once the next reply's buttons are there, and with no round trip that a busy machine could stretch.
+SECOND_CLICK = """async (root, name) => {
+    const find = () => [...root.querySelectorAll('button')].find(each => each.textContent === name);
+    const first = find();
+    first.click();
+    await new Promise(done => new MutationObserver(() => find() && find() !== first && done())
+        .observe(root, {childList: true, subtree: true}));
+    find().getAnimations().forEach(each => { each.pause(); each.currentTime = 300 });
+    const box = find().getBoundingClientRect();
+    return [box.x + box.width / 2, box.y + box.height / 2];
+}"""
 
 
 def answer(request):
@@ -36,10 +50,30 @@ def answer(request):
     return odd.get(number, f"answer {number}.") if request["model"] == "new" else f"answer {number}."
 
 
-@pytest.fixture(autouse=True)
-def chromium(missing):
+@pytest.fixture(scope="module")
+def shared(missing, tmp_path_factory):
     if lab.find_chromium() is None:
         missing("Chromium is not installed. On Debian: apt install chromium")
+    with lab.open_notebook(tmp_path_factory.mktemp("lab"), ["import time\nfrom diptych import toolkit"]) as notebook:
+        notebook.run(0)
+        yield notebook
+
+
+@pytest.fixture
+def notebook(shared):
+    shared.clear()
+    return shared
+
+
+@pytest.fixture
+def store(tmp_path):
+    """As text, for a cell's code."""
+    return str(tmp_path / "run.db")
+
+
+@pytest.fixture
+def paired(chats, arms, store):
+    return toolkit.replay(chats(12, 1), arms, store=store, progress=False)
 
 
 def assert_plain(page):
@@ -47,77 +81,298 @@ def assert_plain(page):
     assert page.locator("#bold, img[src=x], mjx-container").count() == 0
 
 
-def test_a_study_from_start_to_label(server, tmp_path):
-    cells = [
-        SET_UP.format(url=server.url, new=NEW),
-        START,
-        EXPLORE,
-        "print(sorted(explorer.selection['item']))",
-        "toolkit.verdict_panel(run)",
-        "toolkit.label(run, 'Is it right?')",
+def button(widget, name):
+    return widget.get_by_role("button", name=name, exact=True)
+
+
+def choose(widget, menu, label):
+    widget.locator(f".diptych-{menu} select").select_option(label=label)
+
+
+def drain(labeller):
+    """Wait until the kernel has dealt with all earlier clicks."""
+    button(labeller, "Back").click()
+    expect(labeller).to_contain_text("which a choice replaces")
+    button(labeller, "Forward").click()
+    expect(labeller).not_to_contain_text("which a choice replaces")
+
+
+def test_a_click_counts_only_for_the_reply_that_was_seen(notebook, paired, store, tmp_path):
+    labeller = notebook.widget(PAIRS.format(store=store))
+    expect(labeller).to_contain_text("A and B are identical")
+    for count, name in enumerate(["A", "Skip"], 1):
+        button(labeller, name).hover()
+        notebook.page.mouse.click(*labeller.evaluate(SECOND_CLICK, name))
+        notebook.page.keyboard.press(name[0].lower())
+        drain(labeller)
+        assert len(paired.labels()) == count
+
+    busy = tmp_path / "busy"
+    busy.touch()
+    notebook.add(f"import os\nwhile os.path.exists({str(busy)!r}): time.sleep(0.05)", wait=False)
+    button(labeller, "Skip").hover()
+    button(labeller, "Skip").evaluate("button => { button.click(); button.click(); button.click() }")
+    busy.unlink()
+    expect(labeller).to_contain_text("1 label, 2 skipped")
+    drain(labeller)
+    assert paired.labels()["status"].tolist() == ["ok", "skipped", "skipped"]
+
+
+def test_keys_label_and_move_and_are_no_commands_to_the_notebook(notebook, paired, store):
+    labeller, keyboard = notebook.widget(PAIRS.format(store=store)), notebook.page.keyboard
+    button(labeller, "tie").click()
+    for key, shown in (("x", "1 label"), ("t", "1 label"), ("s", "2 labels")):
+        expect(labeller).to_contain_text(shown)
+        expect(button(labeller, "A")).to_have_css("pointer-events", "auto")
+        keyboard.press(key)
+    expect(labeller).to_contain_text("2 labels, 1 skipped")
+    for key, number in (("ArrowLeft", 3), ("ArrowLeft", 2), ("ArrowRight", 3)):
+        keyboard.press(key)
+        expect(labeller).to_contain_text(f"answer {number} of 3")
+    assert paired.labels()["label"].tolist() == ["tie", "tie", None]
+    expect(notebook.page.locator(".jp-Notebook .jp-CodeCell")).to_have_count(2)
+
+    schema = {"properties": {"share": {"type": "number"}}}
+    code = f"from diptych import judges\ntoolkit.label({store!r}, judges.Rubric('How much?', {schema}, name='n'))"
+    numbers = notebook.widget(code)
+    expect(button(numbers, "Save")).to_have_css("pointer-events", "auto")
+    numbers.locator(".diptych-keys").click()
+    keyboard.type("0.25\n")
+    expect(numbers).to_contain_text("1 label")
+    assert set(paired.labels("n")["label"]) == {0.25}
+
+
+def test_the_labeller_says_what_an_outage_left_out_and_picks_it_up(notebook, chats, arms, server, store):
+    usual = server.script
+    lost = re.compile(r"question c[1-8]")
+    server.script = lambda request: Response("Gone.", status=400) if lost.search(str(request)) else usual(request)
+    conversations = chats(3, 1)
+    toolkit.replay(conversations, arms, store=store, progress=False)
+    labeller = notebook.widget(PAIRS.format(store=store))
+    button(labeller, "tie").click()
+    expect(labeller).to_contain_text("1 of 1 item with replies. No more can be labelled for now.")
+    expect(labeller).to_contain_text("2 of its 3 items have nothing to label")
+    server.script = usual
+    toolkit.replay(conversations, arms, store=store, progress=False)
+    button(labeller, "Check again").click()
+    expect(labeller).to_contain_text("1 label, on 1 of 3 items.")
+    expect(labeller).not_to_contain_text("incomplete")
+
+
+def call(name, arguments, identifier="1"):
+    return {"id": identifier, "type": "function", "function": {"name": name, "arguments": arguments}}
+
+
+@pytest.fixture
+def agentic(store):
+    """Conversations of 52 turns. The arms spell every call differently, and part only in turns 7 and 9 of one."""
+    made = [call("read", '{"path": "a"}', "1"), call("read", '{"path": "b"}', "2")]
+    turn = [{"role": "assistant", "content": "", "tool_calls": made}]
+    turn += [{"role": "tool", "tool_call_id": each, "content": f"result {each}"} for each in "12"]
+    messages = [{"role": "user", "content": "Go."}, *turn * 51, turn[0]]
+    values = {"text": "Grüße\nzwei", "path": "a"}
+    spelled = {"a": json.dumps(values), "b": json.dumps(values, ensure_ascii=False, indent=1, sort_keys=True)}
+    odd = {("b", "c1", 7): [call("write", '{"path": "z"}')], ("b", "c1", 9): [call("write", '{"path"')]}
+    rows = [
+        {"condition": arm, "item": item, "turn": number, "content": ""}
+        | {"tool_calls": odd.get((arm, item, number), [call("write", spelled[arm])])}
+        for arm in "ab"
+        for item in ("c0", "c1")
+        for number in range(1, 53)
     ]
+    return toolkit.import_replies(rows, [{"id": item, "messages": messages} for item in ("c0", "c1")], store=store)
+
+
+def test_calls_are_read_as_values_and_a_conversation_in_order(notebook, agentic, store):
+    explorer = notebook.widget(f"toolkit.explore({store!r}, show='calls')")
+    expect(explorer).to_contain_text("1–2 of 2")
+    card = explorer.locator(".dx-card").first
+    assert '"""Grüße\nzwei"""' in card.inner_text()
+    expect(card.locator(".dx-asked")).to_have_text([re.compile(f'path="{a}".*result {b}') for a, b in ("a1", "b2")])
+    choose(explorer, "symptom", "bad_arguments")
+    expect(explorer.locator(".dx-head")).to_have_text([re.compile("c1 turn 9")])
+    choose(explorer, "conversation", "c1")
+    expect(explorer).to_contain_text("The arms first part at turn 7, in their calls.")
+    heads = ["6 identical", "7 first difference", "8 identical", "9 calls differ", "10 identical"]
+    expect(explorer.locator(".dx-head")).to_contain_text([f"c1 turn {each}" for each in heads])
+    choose(explorer, "conversation", "(all)")
+    expect(explorer).to_contain_text("1–1 of 1")
+
+    labeller = notebook.widget(PAIRS.format(store=store))
+    expect(labeller).to_contain_text("A and B are identical")
+    assert labeller.inner_text().count("Grüße\nzwei") == 2
+
+    size = notebook.page.viewport_size
+    notebook.page.set_viewport_size({**size, "width": 420})
+    try:
+        expect(explorer.locator(".dx-sides td").first).to_have_css("display", "block")
+        for widget in (explorer, labeller):
+            assert widget.evaluate("each => each.scrollWidth <= each.clientWidth")
+    finally:
+        notebook.page.set_viewport_size(size)
+
+
+def test_the_verdict_panel_slices_long_conversations_swaps_and_keeps_the_filter(notebook, agentic, store):
+    agentic.score(toolkit.ToolCallMatch())
+    panel = notebook.widget(f"toolkit.verdict_panel({store!r}, where={{'turn': 5}})")
+    button(panel, "Show replies").click()
+    expect(panel).to_contain_text("1–2 of 2")
+    button(panel, "Calls").click()
+    expect(panel).to_contain_text("No pair passes")
+    choose(panel, "verdict-slice", "7")
+    expect(panel).to_contain_text("1–1 of 1")
+    choose(panel, "verdict-baseline", "b")
+    expect(panel.locator(".diptych-code")).to_contain_text("baseline='b', candidates=['a']")
+    expect(panel.locator(".dx-arm").first).to_contain_text("b baseline")
+
+
+def test_episodes_are_marked_where_they_part(notebook, server, store):
+    moves = {"a": ["A", "B"], "b": ["A", "A", "B"]}
+
+    def script(request):
+        own, step = moves[request["model"]], len(request["messages"]) // 2 - 1
+        return f'ask_question("{own[step]}?")' if step < len(own) else "propose_plan({})"
+
+    server.script = script
+    arms = [toolkit.Condition(name, server.endpoint(name)) for name in moves]
+    toolkit.play(clarification.scenarios(1), arms, store=store, progress=False)
+    steps = notebook.widget(f"toolkit.explore({store!r})").locator(".dx-steps > .dx-row")
+    marked = steps.filter(has_text="first difference")
+    expect(marked).to_contain_text(['2 first difference ask_question(question="B?")', "2 first difference repeated"])
+    expect(marked.locator("ins")).to_have_text('ask_question(question="A?")')
+
+
+def test_votes_agree_with_their_score_and_hide_no_false_citation(notebook, chats, arms, server, store):
+    run = toolkit.replay(chats(1, 1), arms[:1], store=store, progress=False)
+
+    def judge(question, *stars):
+        votes, reason = iter(stars), "[M1] " * 6 + '[M2: "never said"]'
+        server.script = lambda request: json.dumps({"reason": reason, "stars": next(votes)})
+        schema = {"properties": {"reason": {"type": "string"}, "stars": {"type": "integer"}}}
+        rubric = judges.Rubric(question, schema, name="j", scores={"stars": "mean"})
+        return judges.Judge(rubric, server.endpoint(), rollouts=3, progress=False)
+
+    run.score(judge("How good?", 1, 1, 4))
+    explorer = notebook.widget(f"toolkit.explore({store!r})")
+    expect(explorer.locator(".dx-arm")).to_contain_text("j.stars 2")
+    expect(explorer).to_contain_text("stars: 2 (mean of 2 × 1, 1 × 4)")
+    expect(explorer).not_to_contain_text("newer than")
+    explorer.locator(".dx-judge summary").click()
+    expect(explorer.get_by_text("does not say “never said”").first).to_be_visible()
+    expect(explorer).to_contain_text("1 more true citation")
+    judge("How clear?", 5, 5, 5).evaluate(run)
+    button(explorer, "Reload").click()
+    expect(explorer).to_contain_text("newer than the saved score")
+
+
+def test_a_programs_error_is_found_and_its_wrong_result_shown(notebook, need, server, store):
+    need("bwrap")
+    problem = {"prompt": "def half(n):\n", "entry_point": "half", "test": "def check(f):\n    assert f(6) == 3\n"}
+    server.script = lambda request: f"```python\ndef half(n):\n    return {request['model']}\n```"
+    arms = [toolkit.Condition(name, server.endpoint(code)) for name, code in (("a", "n * 7"), ("b", "n / 0"))]
+    toolkit.solve(toolkit.load_problems([problem | {"task_id": "p"}]), arms, store=store, progress=False).score()
+    explorer = notebook.widget(f"toolkit.explore({store!r}, text='ZeroDivisionError')")
+    expect(explorer.get_by_text("half(6) returned 42")).to_be_visible()
+
+
+def test_a_study_from_start_to_verdict(notebook, server, store):
     server.script = lambda request: answer(request) if len(server.requests) <= 12 else Response(delay=600)
-    with lab.open_notebook(tmp_path, cells) as notebook:
-        notebook.run(0)
-        panel = notebook.run(1)
-        expect(panel).to_contain_text("12 of 80 requests")
-        expect(panel).to_contain_text("Running")
-        panel.locator(".diptych-stop").click()
-        expect(panel).to_contain_text("Stopped")
-        run = toolkit.open_run(tmp_path / "run.db")
-        assert (run.frame()["status"] == "cancelled").sum() == 68
+    notebook.add(SET_UP.format(url=server.url, new=NEW))
+    panel = notebook.widget(START.format(store=store))
+    expect(panel).to_contain_text("12 of 80 requests")
+    expect(panel).to_contain_text(re.compile(r"Running: replay on run.db, (?!00:0[01])"))
+    panel.locator(".diptych-stop").click()
+    expect(panel).to_contain_text("Stopped")
+    run, stopped = toolkit.open_run(store), re.search(r"db, ([\d:]+)", panel.inner_text())[1]
+    assert (run.frame()["status"] == "cancelled").sum() == 68
 
-        paid = (run.frame()["status"] == "ok").sum()
-        server.requests.clear()
-        server.script = answer
-        panel.locator(".diptych-resume").click()
-        expect(panel).to_contain_text("Finished")
-        expect(panel).to_contain_text(f"No: {MARKUP}")
-        assert len(server.requests) == 80 - paid
+    server.requests.clear()
+    server.script = answer
+    panel.locator(".diptych-resume").click()
+    expect(panel).to_contain_text(
+        re.compile("Incomplete: .* 1 of 80 requests failed. Fix the cause, then press Resume")
+    )
+    expect(panel).to_contain_text(f"No: {MARKUP}")
+    assert re.search(r"db, ([\d:]+)", panel.inner_text())[1] >= stopped
+    assert len(server.requests) == 68
 
-        explorer = notebook.run(2)
-        expect(explorer).to_contain_text("1–3 of 40")
-        explorer.get_by_role("button", name="Flips").click()
-        expect(explorer.locator(".dx-card")).to_have_count(2)
-        expect(notebook.run(3)).to_contain_text("['c3', 'c4']")
-        explorer.locator(".diptych-search input").fill("perhaps")
-        expect(explorer.locator(".dx-card")).to_have_count(1)
-        expect(explorer).to_contain_text(f"Perhaps {MARKUP}")
+    explorer = notebook.widget(EXPLORE)
+    expect(explorer).to_contain_text("1–3 of 40")
+    button(explorer, "Flips").click()
+    expect(explorer.locator(".dx-card")).to_have_count(2)
+    expect(notebook.add("print(sorted(explorer.selection['item']))")).to_contain_text("['c3', 'c4']")
+    explorer.locator(".diptych-search input").fill("perhaps")
+    expect(explorer.locator(".dx-card")).to_have_count(1)
+    expect(explorer).to_contain_text(f"Perhaps {MARKUP}")
 
-        verdict = notebook.run(4)
-        expect(verdict).to_contain_text("Inconclusive")
-        expect(verdict).not_to_contain_text("after the fact")
-        verdict.locator(".diptych-margin input").fill("0.3")
-        verdict.locator(".diptych-margin input").press("Tab")
-        expect(verdict).to_contain_text("Equivalent")
-        expect(verdict).to_contain_text("after the fact")
-        expect(verdict.locator(".diptych-code")).to_contain_text("margin=0.3")
-
-        labeller = notebook.run(5)
-        labeller.get_by_role("button", name="yes").click()
-        expect(labeller).to_contain_text("1 label")
-        assert set(run.labels()["label"]) == {"yes"}
-        assert run.labels()["item"].nunique() == 1
-
-        if folder := os.environ.get("DIPTYCH_SCREENSHOTS"):
-            for theme in ("Dark", "Light"):
-                notebook.theme(theme)
-                for name, part in {"live": panel, "explorer": explorer, "verdict": verdict, "label": labeller}.items():
-                    part.screenshot(path=Path(folder) / f"{name}-{theme.lower()}.png")
-        verdict.get_by_role("button", name="Show replies").click()
-        expect(verdict).to_contain_text("1–5 of 40")
-        assert_plain(notebook.page)
+    verdict = notebook.widget("toolkit.verdict_panel(run)")
+    expect(verdict).to_contain_text("Inconclusive")
+    expect(verdict).not_to_contain_text("after the fact")
+    verdict.locator(".diptych-margin input").fill("0.3")
+    verdict.locator(".diptych-margin input").press("Tab")
+    expect(verdict).to_contain_text("Equivalent")
+    expect(verdict).to_contain_text("after the fact")
+    expect(verdict.locator(".diptych-code")).to_contain_text("margin=0.3")
+    assert_plain(notebook.page)
 
 
-def test_a_report_loads_nothing_and_shows_markup_as_text(server, store, tmp_path):
+def test_a_report_loads_nothing_and_shows_markup_as_text(shared, server, store, tmp_path):
     exec(SET_UP.format(url=server.url, new=NEW), made := {})
     server.script = answer
     toolkit.replay(made["chats"], made["arms"], store=store).score(toolkit.Contains())
     toolkit.report(store, path := tmp_path / "report.html")
-    with lab.browser_page() as page:
+    with shared.page.context.browser.new_page() as page:
         loaded = []
         page.on("request", lambda request: loaded.append(request.url))
         page.goto(path.as_uri())
         expect(page.locator("body")).to_contain_text(f"Perhaps {MARKUP}")
         assert [url for url in loaded if not url.startswith("data:")] == [path.as_uri()]
         assert_plain(page)
+
+
+def test_a_reload_brings_back_an_old_labeller_that_knows_the_new_labels(notebook, paired, store):
+    expect(notebook.widget(PAIRS.format(store=store))).to_contain_text("0 labels")
+    notebook.save()
+    labeller = notebook.run(1).locator(".diptych-widget")
+    for count in range(1, 4):
+        button(labeller, "tie").click()
+        expect(labeller).to_contain_text(f"{count} label")
+    notebook.reload()
+    expect(labeller).to_contain_text("3 labels")
+    button(labeller, "A").click()
+    expect(labeller).to_contain_text("4 labels")
+    assert paired.labels()["label"].tolist()[:3] == ["tie"] * 3
+
+
+def test_static_copies_stand_in_while_the_kernel_is_busy_and_after_it_restarts(notebook, paired, server, store):
+    paired.score(toolkit.Contains())
+    server.script = lambda request: Response(delay=600)
+    notebook.add(SET_UP.format(url=server.url, new="new"))
+    cells = {
+        f"toolkit.explore({store!r})": "1–5 of 12",
+        f"toolkit.verdict_panel({store!r})": "analyses.compare",
+        PAIRS.format(store=store): "0 labels",
+        START.format(store=f"{store}.live"): "Interrupting live.wait() frees the kernel",
+    }
+    outputs = {text: notebook.add(code) for code, text in cells.items()}
+
+    def expect_copies():
+        for text, output in outputs.items():
+            expect(output.locator(".diptych-copy")).to_be_visible()
+            expect(output).to_contain_text(text, use_inner_text=True)
+            expect(output).not_to_contain_text(re.compile("model not found|Loading widget"), use_inner_text=True)
+
+    for output in outputs.values():
+        expect(output.locator(".diptych-widget")).to_be_visible()
+        expect(output.locator(".diptych-copy")).to_be_hidden()
+    expect(notebook.add("print('waiting')\nlive.wait()", wait=False)).to_contain_text("waiting")
+    notebook.save()
+    notebook.reload()
+    expect_copies()
+    notebook.page.wait_for_function("jupyterapp.shell.currentWidget.sessionContext.session?.kernel")
+    notebook.page.evaluate("jupyterapp.shell.currentWidget.sessionContext.session.kernel.restart()")
+    for output in outputs.values():
+        expect(output).to_contain_text("model not found")
+    expect_copies()
+    notebook.run(0)
+    expect(notebook.run(2).locator(".diptych-widget")).to_contain_text("1–5 of 12")

@@ -6,6 +6,7 @@ import pytest
 from diptych import toolkit
 from diptych.toolkit.study import panel as module
 from diptych.toolkit.testing import Response
+from diptych.toolkit.ui import controls
 
 HOSTILE = "<img src=x> $a$ 😀"
 
@@ -15,8 +16,9 @@ def shown(monkeypatch):
     """The bundles that reach the notebook, whether first shown or updated."""
     bundles = []
     monkeypatch.setattr(module, "REDRAW_SECONDS", 0.02)
+    monkeypatch.setattr(controls, "display", lambda bundle, raw: None)
     for name in ("display", "update"):
-        monkeypatch.setattr(module.DisplayHandle, name, lambda self, bundle, raw: bundles.append(bundle))
+        monkeypatch.setattr(controls.DisplayHandle, name, lambda self, bundle, raw: bundles.append(bundle))
     return bundles
 
 
@@ -44,13 +46,13 @@ def test_the_buttons_stop_and_resume(chats, arms, server, store, shown):
 
     other = toolkit.start(toolkit.replay, chats(), arms, samples=2, store=store)
     panel.resume.click()
-    assert "is still running" in panel.problem.value
+    assert "is still running" in panel._error.value
     other.stop()
 
     server.script = lambda request: "two words"
     panel.resume.click()
     live.wait()
-    assert (panel.stop.disabled, panel.resume.disabled, panel.problem.value) == (True, True, "")
+    assert (panel.stop.disabled, panel.resume.disabled, panel._error.value) == (True, True, "")
     assert "12 of 12 requests" in shown[-1]["text/html"]
     assert re.search(r"a +6 / 6 +0 +\d+ +12\n", shown[-1]["text/plain"])
 

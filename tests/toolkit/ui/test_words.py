@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from diptych.toolkit.ui.words import _aligned, marked
+from diptych.toolkit.ui.words import aligned, marked
 
 
 def marks(first, second):
@@ -48,7 +48,7 @@ def test_the_alignment_is_as_long_as_the_plain_table_says(first, second):
         above, row = row, [0]
         for j, other in enumerate(second):
             row.append(above[j] + 1 if word == other else max(above[j + 1], row[j]))
-    left, right = _aligned(first, second)
+    left, right = aligned(first, second)
     assert [first[i] for i in sorted(left)] == [second[j] for j in sorted(right)]
     assert len(left) == row[-1]
 
