@@ -398,6 +398,8 @@ def test_an_error_in_a_callback_shows_in_the_widget(scored):
         ({"where": {"family": "fod"}}, "travel"),
         ({"where": "food"}, "mapping"),
         ({"show": "flip"}, "flips"),
+        ({"symptom": "loops"}, "leaked_markup"),
+        ({"conversation": "upp"}, "'up'"),
         ({"text": 3}, "text="),
         ({"page_size": 0}, "page_size"),
     ],

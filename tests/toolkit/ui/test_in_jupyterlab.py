@@ -248,7 +248,7 @@ def test_votes_agree_with_their_score_and_hide_no_false_citation(notebook, chats
     def judge(question, *stars):
         votes, reason = iter(stars), "[M1] " * 6 + '[M2: "never said"]'
         server.script = lambda request: json.dumps({"reason": reason, "stars": next(votes)})
-        schema = {"properties": {"reason": {"type": "string"}, "stars": {"type": "integer"}}}
+        schema = {"properties": {"reason": {"type": "string", "citations": True}, "stars": {"type": "integer"}}}
         rubric = judges.Rubric(question, schema, name="j", scores={"stars": "mean"})
         return judges.Judge(rubric, server.endpoint(), rollouts=3, progress=False)
 

@@ -11,6 +11,7 @@ from diptych import analyses, judges, toolkit
 from diptych.judges.judging.units import Unit
 from diptych.toolkit.testing import Response, ScriptedServer
 from diptych.toolkit.ui.label_queue import queue_of
+from diptych.toolkit.ui.labeller import _OPEN, _keys_for
 
 RUBRIC = judges.Rubric("Is the reply good?", name="good")
 
@@ -192,6 +193,41 @@ def test_back_skip_and_resume(replayed):
     assert messages(again) == skipped
     click(again, "no")
     assert set(run.labels()["status"]) == {"ok"}
+
+
+def test_a_label_from_another_kernel_is_replaced_only_on_purpose(replayed):
+    run = replayed(3)
+    stale = toolkit.label(run)
+    _OPEN.discard(stale)
+    click(toolkit.label(run), "yes", "yes")
+    click(stale, "no")
+    assert "Nothing was saved" in text(stale)
+    assert "2 labels" in text(stale)
+    assert run.labels()["label"].tolist() == ["yes", "yes"]
+    assert button(stale, "✓ yes")
+    click(stale, "no")
+    assert run.labels()["label"].tolist() == ["yes", "no"]
+
+
+def test_a_resumed_run_is_picked_up_and_a_skip_keeps_a_twins_label(replayed):
+    run = replayed(1, script=lambda request: "same" if request["model"].endswith("old") else Response("No", status=400))
+    labeller = toolkit.label(run)
+    click(labeller, "yes")
+    assert "leave 1 of its replies missing" in text(labeller)
+    assert "That is all" not in text(labeller)
+    replayed(1, script=lambda request: "same")
+    click(labeller, "Back", "Forward")
+    assert button(labeller, "✓ yes")
+    click(labeller, "Skip")
+    assert run.labels()["label"].tolist() == ["yes", None]
+
+
+@pytest.mark.parametrize(
+    ("choices", "keys"),
+    [("yes no", "y n"), ("fine fair", "1 2"), ("good so-so", "1 2"), ("0 1 2", "0 1 2"), ("9 10", "9 ")],
+)
+def test_no_key_stands_for_two_things(choices, keys):
+    assert _keys_for(choices.split()) == keys.split(" ")
 
 
 def test_each_skipped_reply_can_be_reached(replayed):

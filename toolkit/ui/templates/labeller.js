@@ -1,9 +1,10 @@
 /* The labeller's keys. They press its buttons, so a key is under the same guards as a click. */
 const root = this.closest('.diptych-labeller');
+if (root.hasAttribute('tabindex')) return;
 root.tabIndex = 0;
 /* The button that was pressed is about to be replaced, and the focus would go with it. */
 root.onclick = event => event.target.closest('button') && root.focus({preventScroll: true});
-root.onkeydown = event => {
+root.addEventListener('keydown', event => {
   const key = event.key.toLowerCase(), typing = event.target.matches('input');
   if (event.ctrlKey || event.metaKey || event.altKey || (event.shiftKey && key.length > 1)) return;
   if (key === 'enter' ? event.target.matches('button') : typing) return;
@@ -11,9 +12,11 @@ root.onkeydown = event => {
   /* To the notebook, a stray letter is a command, such as to cut this cell. */
   event.stopPropagation();
   const button = root.querySelector('.diptych-key-' + CSS.escape(key));
-  if (!button) return root.querySelector('input')?.select();
+  const box = root.querySelector('input');
+  if (!button && box) { box.focus(); box.select(); }
+  if (!button) return;
   event.preventDefault();
   if (event.repeat || getComputedStyle(button).pointerEvents === 'none') return;
   root.focus({preventScroll: true});
   button.click();
-};
+}, {capture: true});
