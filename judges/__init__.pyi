@@ -1,3 +1,4 @@
+from .judging.descriptions import describe_differences
 from .judging.judge import Judge
 from .judging.judgements import Judgements, open_judgements
 from .rubrics.loading import load_rubric
@@ -16,6 +17,7 @@ __all__ = [
     "Validation",
     "corrected_difference",
     "corrected_mean",
+    "describe_differences",
     "load_rubric",
     "open_judgements",
     "preference",

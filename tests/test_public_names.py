@@ -25,13 +25,14 @@ from diptych.toolkit.episodes.run import PlayRun
 from diptych.toolkit.likelihood.run import ForcedRun
 from diptych.toolkit.study.background import Live
 from diptych.toolkit.study.forecast import Forecast
+from diptych.toolkit.ui.diff import Diff
 from diptych.toolkit.ui.explorer import Explorer
 from diptych.toolkit.ui.labeller import Labeller
 from diptych.toolkit.ui.verdict_panel import VerdictPanel
 
 PINNED = Path(__file__).with_name("public_names.txt")
 RETURNED = [  # not exported, but users hold them
-    *(Audit, Episode, Explorer, Flips, Forecast, Labeller, Live, Parse),
+    *(Audit, Diff, Episode, Explorer, Flips, Forecast, Labeller, Live, Parse),
     *(PlayRun, Ratio, ReplayRun, SolveRun, Step, Turn, VerdictPanel),
     *(Fidelity, ForcedRun, Verification),
 ]

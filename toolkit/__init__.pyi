@@ -35,6 +35,7 @@ from .servers.server import Server
 from .study.background import start
 from .study.forecast import forecast
 from .study.running import run_study
+from .ui.diff import diff
 from .ui.report import report
 from .ui.widgets import explore, label, verdict_panel
 from .workloads import open_run
@@ -71,6 +72,7 @@ __all__ = [
     "clarification",
     "demo_conversations",
     "demo_problems",
+    "diff",
     "explore",
     "forecast",
     "grade",

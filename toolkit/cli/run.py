@@ -73,21 +73,17 @@ def _forecast(study: "Study", fresh: bool) -> None:
 
 
 def _summarise(study: "Study", finished: "Run") -> int:
-    """Print the verdicts and the claims' outcomes, and return how many results another run could fill in."""
-    from ..store.reader import read_contents
-    from ..store.results import read_traits
-    from ..ui.report_analysis import analyse
-    from ..ui.report_question import pose
+    """Print the diff and the claims' outcomes, and return how many results another run could fill in."""
+    from ..ui.diff import Diff
+    from ..ui.diff_findings import Findings
 
     if not study.scorers:
         return _missing(finished, finished.frame())
     chosen = {name: study.report.get(name) for name in ("baseline", "margin", "metrics", "bounds")}
-    question = pose(finished.path, read_contents(finished.path), read_traits(finished.path), by=None, **chosen)
-    scores = finished.scores()
-    found = analyse(scores, question)
-    floors = [f"Noise floor:\n{floor}" for floor in found.floors]
+    found, scores = Findings(finished, by=None, **chosen), finished.scores()
+    floors = [f"Noise floor:\n{floor}" for floor in found.analysis.floors]
     claims = [f"{each['claim']} {each['evidence']}" for each in finished.ledger().to_dict("records")]
-    for part in filter(None, [found.verdicts, *question.departures, *floors, *found.means, *found.obstacles, *claims]):
+    for part in (Diff(found), *floors, *claims):
         print(f"\n{part}")
     own = [metric for each in study.scorers for metric in each.metrics]
     return _missing(finished, scores[scores["metric"].isin(own)])

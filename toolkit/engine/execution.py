@@ -9,8 +9,8 @@ from ..client.condition import Condition, endpoint_of, fingerprint
 from ..client.counters import cache_counters
 from ..client.endpoint import api_key
 from ..client.identity import describe
-from ..client.policies import keeping_identity
 from ..client.launches import Keeper, Launched, keeping, start_servers
+from ..client.policies import keeping_identity
 from ..core import wait_for
 from ..store.cases import Case
 from ..store.traffic import last_served, note_budget_stop, note_raised_budget, tokens_spent

@@ -131,7 +131,7 @@ class Run:
         cases = reader.snapshot.cases
         rows = [
             (key.condition, cases[key.case].item, key.case, key.turn, key.sample, *finding)
-            for key, found, _ in reader.symptoms
+            for key, found, *_ in reader.symptoms
             for finding in found.items()
         ]
         table = pd.DataFrame(rows, columns=["condition", "item", "case", "turn", "sample", "symptom", "evidence"])
@@ -212,7 +212,7 @@ class Run:
             raise InputError(f"No condition {condition!r} in this run. Pass one of {known} as condition=.")
         return name
 
-    def _score(self, scorers: Sequence[Any]) -> pd.DataFrame:
+    def _score(self, scorers: Sequence[Any], save: bool = True) -> pd.DataFrame:
         of_run = [scorer for scorer in scorers if isinstance(scorer, RunScorer) and not isinstance(scorer, type)]
         simple = [scorer for scorer in scorers if scorer not in of_run]
         named = dict(zip(metric_names(simple), simple, strict=True))
@@ -231,7 +231,8 @@ class Run:
                 traits[name] |= unanswered(part)
         scored = pd.concat([part[[*KEY, "metric", "score", "status"]] for part in parts])
         try:
-            results.save_scores(self.path, scored, traits)
+            if save:
+                results.save_scores(self.path, scored, traits)
         except StoreError as error:
             warnings.warn(f"The scores were not saved. {error}", stacklevel=3)
         return self._table(reader, scored, traits)

@@ -56,6 +56,8 @@ class Examined(NamedTuple):
     key: RowKey
     found: Mapping[str, str]
     expects_call: bool | None = None
+    called: bool = False
+    offers_tools: bool = False
 
 
 @dataclass(frozen=True)
@@ -101,7 +103,7 @@ def examine(key: RowKey, prompt: Prompt, reply: Reply) -> Examined:
         "cut_off": cut_off and f"It ends: …{brief((made[-1][1] if made else text or reply.reasoning)[-80:])}",
     }
     shown = {name: brief(evidence, 200) for name, evidence in found.items() if evidence}
-    return Examined(key, shown, None if expected is None else bool(expected))
+    return Examined(key, shown, None if expected is None else bool(expected), bool(made), bool(prompt.tools))
 
 
 def _first(evidence: Iterator[str | None]) -> str | None:

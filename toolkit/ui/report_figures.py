@@ -2,7 +2,8 @@
 
 import base64
 import io
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ...analyses import Comparison, Comparisons
@@ -11,6 +12,7 @@ from ..engine.run import Run
 from .report_analysis import Analysis
 
 MOST_FIGURES = 8
+LONGEST_NAME = 18  # characters, as in the title of a forest plot
 MOST_ROWS = 30  # in one forest plot
 DOTS_PER_INCH = 280
 PIXELS_PER_INCH = 136  # as shown: two figures fit side by side
@@ -26,11 +28,30 @@ class Image(NamedTuple):
 
 def figures(run: Run, analysis: Analysis) -> list[Image]:
     """Return a forest plot for each metric with several rows, and the items behind the foremost verdicts."""
-    drawn = list(_forests(analysis))
-    for result in foremost(analysis.verdicts, MOST_FIGURES):
-        drawn.append(
-            _image(result.plot, f"{subject(result)}. Items: {dict(details(result))['Items']}.", result.summary)
-        )
+    floors = [each for floor in analysis.floors for each in floor]
+    names = dict.fromkeys(
+        name for each in (*(analysis.verdicts or ()), *floors) for name in (each.baseline, each.candidate)
+    )
+    # A name that would be cut stands in the caption, and a number in the figure.
+    aliases = {name: f"arm {n}" for n, name in enumerate(names, 1) if len(name) > LONGEST_NAME}
+
+    def draw(rows: Sequence[Comparison], caption: str, description: str) -> Image:
+        used = dict.fromkeys(name for each in rows for name in (each.baseline, each.candidate) if name in aliases)
+        key = "".join(f' {aliases[name].capitalize()} is "{name}".' for name in used)
+        short = [
+            replace(
+                each,
+                **{side: aliases.get(getattr(each, side), getattr(each, side)) for side in ("baseline", "candidate")},
+            )
+            for each in rows
+        ]
+        return _image((Comparisons(tuple(short)) if short[1:] else short[0]).plot, caption + key, description)
+
+    drawn = [draw(rows, caption, f"{caption} The tables have the numbers.") for rows, caption in _forests(analysis)]
+    for each in foremost(analysis.verdicts, MOST_FIGURES):
+        named = each.baseline not in aliases and each.candidate not in aliases
+        caption = f"{subject(each) if named else each.metric}. Items: {dict(details(each))['Items']}."
+        drawn.append(draw([each], caption, replace(each, warnings=()).summary))
     return drawn + [_image(*each) for each in run._figures() if analysis.verdicts or analysis.means]
 
 
@@ -64,7 +85,7 @@ def _image(draw: Callable[[], Any], caption: str, description: str) -> Image:
     return Image(source, width, height, caption, description)
 
 
-def _forests(analysis: Analysis) -> Iterator[Image]:
+def _forests(analysis: Analysis) -> Iterator[tuple[list[Comparison], str]]:
     """Metrics have scales of their own, so each has a plot of its own."""
     floors = [each for floor in analysis.floors for each in floor]
     for results, others in ((analysis.verdicts, floors), (analysis.slices, [])):
@@ -72,6 +93,4 @@ def _forests(analysis: Analysis) -> Iterator[Image]:
             rows = [each for each in results or () if each.metric == metric]
             rows += [each for each in others if (each.metric, each.baseline) == (metric, rows[0].baseline)]
             if 1 < len(rows) <= MOST_ROWS:
-                caption = f'Differences from "{rows[0].baseline}" on {metric}'
-                caption += f", by {rows[0].slice[0]}." if rows[0].slice else "."
-                yield _image(Comparisons(tuple(rows)).plot, caption, f"{caption} The tables have the numbers.")
+                yield rows, f"Differences on {metric}" + (f", by {rows[0].slice[0]}." if rows[0].slice else ".")

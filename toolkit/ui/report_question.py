@@ -1,4 +1,4 @@
-"""What a report asks of a store: the caller's choices, checked, with the store's own plan for the rest."""
+"""What a diff asks of a store: the caller's choices, checked, with the store's own plan for the rest."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 from ... import judges
 from ...analyses.arguments import Bounds, listing, number, score_range
+from ...analyses.comparing.options import Scope
 from ..core import KEY, InputError
 from ..core.html import brief
 from ..engine.margins import MarginPlan, margin_plan
@@ -29,9 +30,14 @@ class Question:
     metrics: list[str]
     bounds: dict[str, Bounds]
     by: str | None
+    scope: Scope = "items"
     margins: dict[str, float] = field(default_factory=dict)
     departures: list[str] = field(default_factory=list)
     """A sentence for each choice that was not planned before the data, and for scores that are out of date."""
+
+    @property
+    def arms(self) -> set[str]:
+        return {self.baseline, *self.candidates, *self.repeats, *self.repeats.values()}
 
 
 def pose(
@@ -44,6 +50,8 @@ def pose(
     metrics: Sequence[str] | None,
     bounds: Bounds | Mapping[str, Bounds] | None,
     by: str | None,
+    candidates: Sequence[str] | None = None,
+    scope: Scope = "items",
 ) -> Question:
     """Return the question. `traits` describes each stored metric."""
     arms, stored = contents.arms, list(traits)
@@ -57,10 +65,14 @@ def pose(
     # One value is meant for the scores with no unit: 0.05 of a pass rate is not 0.05 seconds.
     takers = [metric for metric in chosen if not traits[metric].get("unit")] or chosen
     repeats = {name: arm.repeat_of for name, arm in arms.items() if arm.repeat_of and arm.repeat_of in arms}
-    candidates = [name for name in arms if name not in (baseline, repeats.get(baseline), *repeats)]
+    others = [name for name in arms if name != baseline]
+    if unknown := [name for name in candidates or () if name not in others]:
+        raise InputError(f"{listing(unknown)} cannot be the candidate. Pass one of {listing(others)}.")
+    candidates = list(candidates or (name for name in others if name not in (repeats.get(baseline), *repeats)))
+    repeats = {again: first for again, first in repeats.items() if again not in candidates}
     ranges = {metric: score_range(each) for metric, each in _by_metric("bounds", bounds, stored, takers).items()}
     outdated = outdated_metrics(path, chosen)
-    question = Question(baseline, candidates, repeats, labels(arms), chosen, ranges, by, departures=outdated)
+    question = Question(baseline, candidates, repeats, labels(arms), chosen, ranges, by, scope, departures=outdated)
     given, late = _by_metric("margin", margin, stored, takers), dict[str, list[str]]()
     for metric in chosen:
         plans = [margin_plan(path, baseline, other, metric) for other in candidates or repeats]
@@ -68,7 +80,8 @@ def pose(
             question.margins[metric] = limit = number("margin", limit, above=0)
             if note := next((plan.note(limit) for plan in plans if plan.after_the_fact(limit)), None):
                 late.setdefault(note, []).append(brief(metric))
-    question.departures += [f"{', '.join(names)}: {note}" for note, names in late.items()]
+    if any(arm.endpoint or "imported" not in arm.settings for arm in arms.values()):  # a log has no place for a plan
+        question.departures += [f"{', '.join(names)}: {note}" for note, names in late.items()]
     if left_out := [metric for metric in stored if metric not in chosen]:
         question.departures.append(f"Left out: {listing(left_out)}, which the correction therefore does not cover.")
     return question

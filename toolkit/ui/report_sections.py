@@ -1,48 +1,50 @@
-"""The values that `report.html` draws: what was found, and how. Addresses and the machine's name are left out."""
+"""What `report.html` adds to a diff: the evidence, and the methods. Addresses and the machine's name are left out."""
 
 import time
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from markupsafe import Markup
 
-from ...analyses import Comparison, Comparisons
+from ...analyses import Comparison
 from ..checks.replies import texts
 from ..core import KEY
 from ..engine import display
-from ..engine.reader import Reader
-from ..engine.run import Run
 from ..store.judging import read_judge_records
+from .diff_findings import Findings
+from .diff_sections import FACTS, arm_differences, glossary, table_of
 from .differences import largest_differences
-from .report_analysis import Analysis
 from .report_figures import MOST_FIGURES, figures, foremost, subject
-from .report_question import Question
 from .report_sharing import public, settings_text, shareable
 from .stored import Stored
 
 MOST_SENTENCES = 12
-_FACTS = ("server", "edition", "bits_per_weight", "context_length")
 Rows = Sequence[Sequence[object]]
 
 
 class Sections:
     """`tidy` makes a stored message fit to pass around."""
 
-    def __init__(self, run: Run, reader: Reader, question: Question, analysis: Analysis) -> None:
-        self.run, self.snapshot, self.question, self.analysis = run, reader.snapshot, question, analysis
-        self.findings, self.tidy = list(reader.findings()), partial(shareable, labelled=question.labels)
-        self.tally = display.tally(self.findings)
+    table_of = staticmethod(table_of)
+
+    def __init__(self, found: Findings, sources: Sequence[str]) -> None:
+        self._sources = sources
+        self.run, self.snapshot, self.question, self.analysis = (
+            found.run,
+            found.snapshot,
+            found.question,
+            found.analysis,
+        )
+        self._found, self.tidy = found, partial(shareable, labelled=found.labels)
+        self.tally = display.tally(found.checks)
+        self.arms, self.glossary = arm_differences(found), list(glossary(found))
 
     def sentences(self) -> list[tuple[str, str]]:
-        """Return each foremost result's summary, with its colour."""
-        verdicts = [(each.summary, _colour(each)) for each in foremost(self.analysis.verdicts, MOST_SENTENCES)]
-        return verdicts + [(each.summary, "") for each in self.analysis.means]
-
-    def caveats(self) -> list[str]:
-        results = filter(None, [self.analysis.verdicts, *self.analysis.means])
-        warned = [*self.analysis.obstacles, *(warning for each in results for warning in each.warnings)]
-        return list(dict.fromkeys(map(self.tidy, warned)))
+        """Return each foremost result's summary, with its colour. The warnings stand above, and are not repeated."""
+        results = foremost(self.analysis.verdicts, MOST_SENTENCES)
+        return [(replace(each, warnings=()).summary, _colour(each)) for each in results]
 
     def repeats(self) -> Iterator[str]:
         """Say how many replies each A/A arm gave again."""
@@ -52,11 +54,12 @@ class Sections:
             yield f'"{self.question.labels[again]}" repeated {same.sum():,} of {len(same):,} replies word for word.'
 
     def checks(self, *outcomes: str) -> Rows:
+        labels = self.question.labels
         return [
-            (outcome, each.check, self.question.labels.get(each.condition, each.condition), self.tidy(each.detail))
-            for outcome in outcomes
-            for each in self.findings
-            if each.outcome == outcome
+            (outcome, check, labels.get(arm, arm), "See above." if outcome == "warning" else self.tidy(detail))
+            for wanted in outcomes
+            for check, arm, outcome, detail in self._found.checks
+            if outcome == wanted and arm in self.question.arms
         ]
 
     def figures(self) -> Sequence[Any]:
@@ -75,7 +78,10 @@ class Sections:
         moved = [each for each in results if each.pairs["difference"].any() or each.metric == results[0].metric]
         if moved and count:
             names, stored = {label: name for name, label in self.question.labels.items()}, Stored(self.run)
-            rows = stored.snapshot.rows
+            rows, scores = stored.snapshot.rows, self._found.scores
+            stored.traits = {metric: own | {"caveat": None} for metric, own in self._found.traits.items()}
+            if scores is not None:  # those that the diff chose are in no store
+                stored.scores = scores.assign(condition=scores["condition"].map(names))[list(stored.scores)]
             rows["error"] = rows["error"].map(self.tidy, na_action="ignore").astype(object)
             cards = partial(largest_differences, stored, baseline=self.question.baseline, count=count)
             for each in moved:
@@ -85,7 +91,7 @@ class Sections:
         rows = []
         for name, model, *counts in display.status_counts(self.snapshot).to_numpy().tolist():
             arm = self.snapshot.arms[name]
-            facts = {key: value for key, value in arm.endpoint.get("facts", {}).items() if key in _FACTS}
+            facts = {key: value for key, value in arm.endpoint.get("facts", {}).items() if key in FACTS}
             settings = {key: value for key, value in arm.settings.items() if key not in ("model", "policy")} | facts
             rows.append(
                 (self.question.labels[name], public(model), settings_text(settings), *(f"{n:,}" for n in counts))
@@ -117,18 +123,13 @@ class Sections:
     def code(self) -> str:
         """Return the lines that give the same verdicts."""
         question = self.question
-        options = {"metrics": question.metrics, "margin": question.margins, "bounds": question.bounds}
+        arms = {"baseline": question.baseline, "candidate": None if question.candidates[1:] else question.candidates[0]}
+        options: dict[str, Any] = {} if self._sources else arms
+        options |= {"metrics": [] if self._found.chosen else question.metrics}
+        options |= {"margin": question.margins, "bounds": question.bounds}
+        options |= {} if question.scope == "items" else {"scope": question.scope}
         given = "".join(f", {name}={value!r}" for name, value in options.items() if value)
-        return (
-            f"from diptych import analyses, toolkit\n\nscores = toolkit.open_run({self.run.path.name!r}).scores()\n"
-            f"analyses.compare_many(scores, {question.baseline!r}, {question.candidates!r}{given})"
-        )
-
-    @staticmethod
-    def table(results: Comparisons) -> tuple[Sequence[object], Rows, str]:
-        """Return the heads, rows and notes of some verdicts."""
-        cells, notes = results._cells(), [note for note in results._notes() if not note.startswith("Warning: ")]
-        return list(cells.columns), cells.to_numpy().tolist(), " ".join(notes)
+        return f"from diptych import toolkit\n\ntoolkit.diff({', '.join(self._sources or [repr(self.run.path.name)])}{given})"
 
 
 def _colour(result: Comparison) -> str:

@@ -1,0 +1,177 @@
+"""Descriptions of how two arms differ: proposed on some items, and tested blind on the others."""
+
+import hashlib
+import random
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+
+from ... import analyses
+from ...analyses.inference.detection import holm
+from ...analyses.scores.turns import TooFewItems
+from ...analyses.showing import shortened
+from ...toolkit.client.endpoint import Endpoint
+from ...toolkit.core import EndpointError, InputError, Message, check_int, message_text
+from ...toolkit.core.html import brief
+from ...toolkit.engine.run import Run
+from ...toolkit.files.text import FilePath
+from ...toolkit.store.judging import judge_writer
+from ...toolkit.store.reader import UNFINISHED
+from ...toolkit.workloads import run_of
+from ..rubrics.rubric import Rubric
+from .judge import Judge
+from .judgements import Judgements
+from .units import Unit
+
+DISCOVERY_SHARE = 0.4
+LEAST_ITEMS = 10  # which leaves 6 to confirm on: with fewer, no test could
+MOST_DESCRIPTIONS = 10
+MOST_SHOWN = 30  # pairs that the proposer reads
+ALPHA = 0.05
+COLUMNS = [
+    *("description", "more_in", "baseline", "candidate", "replies", "items", "failed"),
+    *("unadjusted_p_value", "p_value", "confirmed"),
+]
+Pair = tuple[Unit, Unit]
+
+_DESCRIPTION = {
+    "type": "object",
+    "properties": {"description": {"type": "string"}, "more_in": {"enum": ["X", "Y"]}},
+    "required": ["description", "more_in"],
+}
+_PROPOSE = Rubric(
+    f"Two systems, X and Y, answered the same requests. List up to {MOST_DESCRIPTIONS} ways in which their replies "
+    "differ again and again, the clearest first. Write each as a short phrase that is true or false of one reply read "
+    'alone, such as "gives up without an answer" or "leaves out the units". It must not mention X or Y, or compare. '
+    "Say which system's replies it fits more often. List none if you see no steady difference.",
+    {
+        "type": "object",
+        "properties": {"descriptions": {"type": "array", "items": _DESCRIPTION}},
+        "required": ["descriptions"],
+    },
+    name="proposed",
+    template="{rubric}\n\n{transcript}\n\nEnd your answer with one JSON object that fits this schema:\n{schema}",
+)
+
+
+def describe_differences(
+    run: Run | FilePath, endpoint: Endpoint | Judge, baseline: str, candidate: str, *, turns: int = 5, seed: int = 0
+) -> pd.DataFrame:
+    """Have a model propose how two arms' replies differ, and test each description on items that it did not see.
+
+    The items are split before any is read: 40% to propose from, and 60% to confirm on. The model marks each held-out
+    reply alone, blind to its arm. Each description is tested one-sided, by item, with Holm's correction. Every call is
+    stored, so calling it again sends nothing.
+
+    Args:
+        endpoint: The model that proposes and marks, at temperature 0. Pass a `Judge` to set its requests otherwise;
+            its rubric and its way of voting are not used.
+        turns: The most replies of an item to use, drawn at random.
+        seed: Decides the split. Trying several until something is confirmed voids the test.
+
+    Returns:
+        A row for every description, confirmed or not: `description`; `more_in`, the arm that it was said to fit;
+        `baseline` and `candidate`, how many of the held-out `replies` it fits; `items`; `failed`, the marks that the
+        judge did not give; `unadjusted_p_value`, `p_value` and `confirmed`.
+    """
+    opened, arms = run_of(run, "describe_differences"), (baseline, candidate)
+    judge = endpoint if isinstance(endpoint, Judge) else Judge(_PROPOSE, endpoint, strategy="single", temperature=0)
+    discovery, held_out = _split(opened, arms, check_int("turns", turns, 1), check_int("seed", seed, 0))
+
+    def ask(rubric: Rubric, units: list[Unit], whole: bool) -> pd.DataFrame:
+        voting = dict.fromkeys(["rollouts", "subsets", "subset_size", "reflections"])
+        name = f"{rubric.name} differences of {candidate} from {baseline}"
+        own = replace(judge, rubric=rubric, name=name, strategy="single", stop_early=False, **voting)
+        with judge_writer(opened.path) as writer:
+            own._sender(writer, units, whole, None).finish(own._strategy(), own.progress, own.cluster)
+        judged = Judgements(opened.path, name)
+        if not ((table := judged.frame())["status"] == "ok").any():
+            reason = judged.rollouts()["problem"].iloc[0]
+            raise EndpointError(f"{judge.endpoint.model!r} gave no usable answer for the {name}: {reason}")
+        return table
+
+    differing = [pair for pair in discovery if _written(pair[0], opened) != _written(pair[1], opened)]
+    if not differing:
+        return pd.DataFrame(columns=COLUMNS)
+    [output] = ask(_PROPOSE, [_digest(differing, opened, judge._limit())], True)["output"]
+    sides = {"X": baseline, "Y": candidate}
+    proposed = {brief(each["description"], 200): sides[each["more_in"]] for each in output["descriptions"]}
+    frozen = {f"d{n}": each for n, each in enumerate([each for each in proposed.items() if each[0]], 1)}
+    if not (frozen := dict(list(frozen.items())[:MOST_DESCRIPTIONS])):
+        return pd.DataFrame(columns=COLUMNS)
+    marks = ask(_marking(frozen), [unit for pair in held_out for unit in pair], opened._has_moves)
+    table = pd.DataFrame([_tested(marks, field, *each, arms) for field, each in frozen.items()])
+    table["p_value"] = holm(table["unadjusted_p_value"].tolist())
+    return table.assign(confirmed=table["p_value"] <= ALPHA)[COLUMNS]
+
+
+def _split(run: Run, arms: tuple[str, str], turns: int, seed: int) -> tuple[list[Pair], list[Pair]]:
+    """Return the pairs of replies to propose from, and those to confirm on. An item's all fall on one side."""
+    if run._one_condition(arms[0]) == run._one_condition(arms[1]):
+        raise InputError(f"The baseline and the candidate are both {arms[0]!r}. Pass two of {run.conditions}.")
+    reader, items = run._read(), dict[str, list[Pair]]()
+    rows = [reader.snapshot.planned(arm) for arm in arms]
+    if any(each["status"].isin(UNFINISHED).any() for each in rows):
+        raise InputError("The run is unfinished, and the split would change as it went on. Finish it first.")
+    first, second = ({each.key[1:]: each for each in reader.exchanges(reader.snapshot.replies(arm))} for arm in arms)
+    for place in (place for place in first if place in second):
+        one, other = first[place], second[place]
+        if not run._has_moves and (one.key.turn == 1 or not reader.has_own_history(other.key)):
+            other = other._replace(prompt=one.prompt)  # an arm's own prompt would give it away
+        pair = replace(Unit.of(one), reference=None), replace(Unit.of(other), reference=None)
+        items.setdefault(one.item, []).append(pair)
+    if len(items) < LEAST_ITEMS:
+        raise InputError(f"Both arms answered {len(items)} items, and a held-out test takes at least {LEAST_ITEMS}.")
+    order = sorted(items, key=lambda item: hashlib.sha256(f"{seed}/{item}".encode()).digest())
+    drawn = [random.Random(f"{seed}/{item}").sample(items[item], min(turns, len(items[item]))) for item in order]
+    cut = round(DISCOVERY_SHARE * len(order))
+    # One reply of each item comes before a second of any, so that the proposer sees many items.
+    discovery = [each[n] for n in range(turns) for each in drawn[:cut] if n < len(each)]
+    return discovery, [pair for each in drawn[cut:] for pair in each]
+
+
+def _written(unit: Unit, run: Run) -> str:
+    """Return a reply, or all the moves of an episode."""
+    messages: Sequence[Message] = unit.messages if run._has_moves else unit.messages[-1:]
+    return "\n".join(message_text(each) for each in messages if each["role"] == "assistant")
+
+
+def _digest(pairs: Sequence[Pair], run: Run, limit: int) -> Unit:
+    """Return as many pairs as the judge can read, as one transcript."""
+    shown = pairs[: min(MOST_SHOWN, max(limit // 1200, 2))]
+    room, messages = min(max(limit // len(shown) // 3 - 80, 80), 1500), []
+    for one, other in shown:
+        asked = one.messages[1] if run._has_moves else one.messages[-2]
+        texts = {"request": message_text(asked), "X": _written(one, run), "Y": _written(other, run)}
+        messages += [{"role": role, "content": shortened(text, room) or "(empty)"} for role, text in texts.items()]
+    return Unit("proposer", "pairs", "pairs", 1, 0, messages)
+
+
+def _marking(frozen: dict[str, tuple[str, str]]) -> Rubric:
+    listed = "\n".join(f"{field}: {description}" for field, (description, _) in frozen.items())
+    schema = {"type": "object", "properties": {name: {"type": "boolean"} for name in frozen}, "required": list(frozen)}
+    text = f"Say of each description whether it is true of what the assistant wrote.\n{listed}"
+    return Rubric(text, schema, name="marked", reference="hidden")
+
+
+def _tested(marks: pd.DataFrame, field: str, description: str, more_in: str, arms: tuple[str, str]) -> dict[str, Any]:
+    scores = marks.assign(score=[float(each[field]) if each else None for each in marks["verdict"]])
+    scores = scores[["condition", "item", "case", "turn", "sample", "score", "status"]].astype({"score": float})
+    paired = scores.pivot_table("score", ["item", "case", "turn", "sample"], "condition").reindex(columns=arms).dropna()
+    try:
+        result = analyses.compare(scores, *arms, resamples=100)
+    except TooFewItems:
+        p_value = 1.0
+    else:  # the test is symmetrical, so one tail is half of both
+        p_value = result.p_value / 2 if result.difference * (1 if more_in == arms[1] else -1) > 0 else 1.0
+    return {
+        "description": description,
+        "more_in": more_in,
+        **{role: int(paired[arm].sum()) for role, arm in zip(("baseline", "candidate"), arms, strict=True)},
+        "replies": len(paired),
+        "items": paired.index.get_level_values("item").nunique(),
+        "failed": int((scores["status"] != "ok").sum()),
+        "unadjusted_p_value": p_value,
+    }

@@ -1,0 +1,68 @@
+"""Opening what a diff was given as one run."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from ..core import InputError
+from ..engine.run import Run
+from ..files.text import FilePath
+from ..files.values import shown
+from ..importers.logs import import_logs, is_log
+from ..importers.merging import merge_runs
+from ..store.database import is_store
+from ..store.reader import read_contents
+from ..workloads import open_run
+
+Source = Run | FilePath
+
+
+def open_sources(
+    old: Source, new: Source | None, baseline: str | None, candidate: str | None, store: FilePath | None
+) -> tuple[Run, dict[str, Any]]:
+    """Return the run, with its `baseline` and `candidates`. None stands for the run's own default."""
+    paths = [_path(each) for each in ((old,) if new is None else (old, new))]
+    stores = [is_store(each) for each in paths]
+    if new is None:
+        if not stores[0]:
+            raise InputError(f"{old} is one log, and so one arm. Pass the new log after it.")
+        run = old if isinstance(old, Run) else open_run(old)
+        return run, {"baseline": baseline, "candidates": None if candidate is None else [candidate]}
+    if paths[0] == paths[1]:
+        raise InputError(f"The old and the new are both {paths[0]}. Pass two, or one store that holds both arms.")
+    if stores[0] != stores[1]:
+        raise InputError("One of these is a store and the other a log. Pass two stores, or two logs.")
+    names = [each.name if each.is_dir() else each.stem for each in paths]
+    names = names if names[0] != names[1] and max(map(len, names)) <= 40 else ["old", "new"]
+    if not stores[0]:  # a log is one arm, so `baseline` and `candidate` can only name it
+        names = [baseline or names[0], candidate or names[1]]
+        return import_logs(dict(zip(names, paths, strict=True)), store), {"baseline": None, "candidates": None}
+    before, after = ([name for name, arm in read_contents(each).arms.items() if not arm.repeat_of] for each in paths)
+    baseline = _arm(baseline, before, paths[0])
+    # Two runs of one study have the same arms, and like is compared with like.
+    chosen = [_arm(candidate, after, paths[1])] if candidate else [baseline] if baseline in after else after
+    run = merge_runs(dict(zip(names, paths, strict=True)), store)
+    old_name, *new_names = (
+        f"{label}/{name}" if f"{label}/{name}" in run.conditions else name
+        for label, name in [(names[0], baseline), *((names[1], each) for each in chosen)]
+    )
+    return run, {"baseline": old_name, "candidates": new_names}
+
+
+def _path(source: Source) -> Path:
+    if not isinstance(source, Run | str | os.PathLike):
+        raise InputError(f"A diff needs a run, or the path of a store or a log, not {shown(source)}.")
+    path = source.path if isinstance(source, Run) else Path(source).expanduser().resolve()
+    if not path.exists():
+        raise InputError(f"There is nothing at {source}. Pass a store, or the logs of lm-eval or Inspect.")
+    if not is_store(path) and not is_log(path):
+        raise InputError(
+            f"{source} is neither a store nor a log of lm-eval or Inspect. For a table of scores, use diptych compare."
+        )
+    return path
+
+
+def _arm(name: str | None, arms: list[str], path: Path) -> str:
+    if not arms or (name is not None and name not in arms):
+        raise InputError(f"No condition {name!r} in {path}. Its conditions are {arms}.")
+    return arms[0] if name is None else name
