@@ -1,6 +1,7 @@
 """Descriptions of how two arms differ: proposed on some items, and tested blind on the others."""
 
 import hashlib
+import math
 import random
 from collections.abc import Sequence
 from dataclasses import replace
@@ -85,7 +86,7 @@ def describe_differences(
         name = f"{rubric.name} differences of {candidate} from {baseline}"
         own = replace(judge, rubric=rubric, name=name, strategy="single", stop_early=False, **voting)
         with judge_writer(opened.path) as writer:
-            own._sender(writer, units, whole, None).finish(own._strategy(), own.progress, own.cluster)
+            own._sender(writer, units, whole, None).finish(own._strategy(), own.progress, own.cluster, opened.path)
         judged = Judgements(opened.path, name)
         if not ((table := judged.frame())["status"] == "ok").any():
             reason = judged.rollouts()["problem"].iloc[0]
@@ -157,8 +158,8 @@ def _marking(frozen: dict[str, tuple[str, str]]) -> Rubric:
 
 
 def _tested(marks: pd.DataFrame, field: str, description: str, more_in: str, arms: tuple[str, str]) -> dict[str, Any]:
-    scores = marks.assign(score=[float(each[field]) if each else None for each in marks["verdict"]])
-    scores = scores[["condition", "item", "case", "turn", "sample", "score", "status"]].astype({"score": float})
+    scores = marks.assign(score=[float(each[field]) if each else math.nan for each in marks["verdict"]])
+    scores = scores[["condition", "item", "case", "turn", "sample", "score", "status"]]
     paired = scores.pivot_table("score", ["item", "case", "turn", "sample"], "condition").reindex(columns=arms).dropna()
     try:
         result = analyses.compare(scores, *arms, resamples=100)

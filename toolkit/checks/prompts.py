@@ -26,8 +26,13 @@ _UNSPACED = re.compile("[\u3040-\u30ff\u3400-\u9fff]")  # Japanese and Chinese
 _PARTS = {"tools": "tool definitions", "tool_calls": "earlier tool calls", "reasoning": "reasoning in history"}
 
 
-def prompt_checks(snapshot: Snapshot, conversations: Mapping[str, Conversation], sent: Sent) -> Iterator[Finding]:
-    """Yield findings on cut prompts, on dropped tools and reasoning, and on arms that should see one prompt."""
+def prompt_checks(
+    snapshot: Snapshot, conversations: Mapping[str, Conversation], sent: Sent | None = None
+) -> Iterator[Finding]:
+    """Yield findings on cut prompts, on dropped tools and reasoning, and on arms that should see one prompt.
+
+    `sent` gives the prompts of an arm with a transform.
+    """
     by_prompting: dict[str, pd.DataFrame] = {}
     peers: dict[str, Arm] = {}
     for name, arm in snapshot.arms.items():
@@ -60,8 +65,10 @@ def _live_cases(conversations: Mapping[str, Conversation], arm: Arm) -> list[str
     return [name for name, each in conversations.items() if is_live(each, arm.settings.get("history"))]
 
 
-def _arm_sizes(snapshot: Snapshot, arm: Arm, conversations: Mapping[str, Conversation], sent: Sent) -> pd.DataFrame:
-    if "transform" in arm.settings:  # each prompt stands alone, since it need not extend the one before
+def _arm_sizes(
+    snapshot: Snapshot, arm: Arm, conversations: Mapping[str, Conversation], sent: Sent | None
+) -> pd.DataFrame:
+    if sent and "transform" in arm.settings:  # each prompt stands alone, since it need not extend the one before
         rows = []
         for key in keys_of(snapshot.replies(arm.name).drop_duplicates(["case", "turn"])):
             messages, tools, _ = sent(key)

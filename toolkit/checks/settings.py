@@ -1,4 +1,4 @@
-"""Checks that a setting had an effect. Servers accept fields that they drop, and the arms then come out "equivalent"."""
+"""Checks that a setting had an effect. A server may drop a field that it accepts, and the arms then match."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -45,9 +45,8 @@ def setting_checks(
 def logprob_temperature(snapshot: Snapshot, own: Answerer) -> float:
     """Return what the server divided the logits by, before it took the log-probabilities that it gave."""
     arm = own.arm
-    raw = arm.endpoint.get("facts", {}).get("raw_logprobs") or "SGLANG_RETURN_ORIGINAL_LOGPROB" in arm.settings.get(
-        "env", ()
-    )
+    facts, env = arm.endpoint.get("facts", {}), arm.settings.get("env", ())
+    raw = facts.get("raw_logprobs") or "SGLANG_RETURN_ORIGINAL_LOGPROB" in env
     return 1.0 if raw or _engine(snapshot, own) != "sglang" else _fields(arm).get("temperature") or 1.0
 
 
@@ -89,6 +88,5 @@ def _engine(snapshot: Snapshot, own: Answerer) -> str | None:
     stated = [
         each for launch in snapshot.launches for each in launch.get("conditions", []) if each["name"] == own.arm.name
     ]
-    return (
-        min(own.said("engine"), default=None) or (stated and stated[-1].get("preset")) or own.arm.endpoint.get("preset")
-    )
+    preset = stated[-1].get("preset") if stated else None
+    return min(own.said("engine"), default=None) or preset or own.arm.endpoint.get("preset")

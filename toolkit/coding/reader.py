@@ -47,7 +47,7 @@ class ProblemReader(Reader):
             alike = replace(snapshot, arms=arms, rows=snapshot.rows[snapshot.rows["condition"].isin(arms)])
             conversations = {name: conversation_of(case, mode) for name, case in snapshot.cases.items()}
             yield from salt_checks(alike, conversations)
-            yield from prompt_checks(alike, conversations)
+            yield from prompt_checks(alike, conversations, self.sent)
         yield from super().findings()
 
     def context(self, exchange: Exchange) -> Context:

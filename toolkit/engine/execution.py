@@ -150,8 +150,8 @@ def _warn_of_a_hopeless_margin(plan: Plan, items: list[list[Case]]) -> None:
     if plan.margin is None:
         return
     bounds = (plan.early_stop and plan.early_stop.bounds) or (0.0, 1.0)
-    looks = plan.early_stop.looks if plan.early_stop else 1
-    looks = looks if looks == "anytime" else analyses.plan_looks(len(items), looks)
+    asked = plan.early_stop.looks if plan.early_stop else 1
+    looks = asked if isinstance(asked, str) else analyses.plan_looks(len(items), asked)
     needed = analyses.least_items(plan.margin, bounds, looks=looks)
     if len(items) < needed:
         warnings.warn(

@@ -137,7 +137,7 @@ def _reply(sample: dict[str, Any], attachments: dict[str, str]) -> Reply:
         content=message["content"],
         tool_calls=message.get("tool_calls", []),
         reasoning=message.get("reasoning_content", ""),
-        finish_reason=_FINISH_REASONS.get(reason, reason) if reason else None,
+        finish_reason=_FINISH_REASONS.get(str(reason), str(reason)) if reason else None,
         completion_tokens=usage.get("output_tokens"),
         latency=output.get("time"),
     )

@@ -88,13 +88,13 @@ class ForcedRun(Run):
     def _read(self) -> ForcedReader:
         return cast(ForcedReader, super()._read())
 
-    def _score(self, scorers: Sequence[Any]) -> pd.DataFrame:
+    def _score(self, scorers: Sequence[Any], save: bool = True) -> pd.DataFrame:
         if not all(isinstance(each, LogProbability) for each in scorers):
             raise InputError(
                 "Every arm was given the same text, so any scorer would find them equal. Use run.score() with no "
                 "scorer, for the text's log-probability, or replay() for replies to score."
             )
-        return super()._score(scorers)
+        return super()._score(scorers, save)
 
     def _figures(self) -> Sequence[tuple[Callable[[], Any], str, str]]:
         try:

@@ -4,12 +4,11 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass
+from typing import Any
 
 from ...analyses.showing import Shown
 from ..core import Reference, Reply
 from ..core.calls import canonical, functions, parse_arguments
-
-__all__ = ["ToolCallMatch", "calls", "parse_arguments"]
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,9 @@ import pandas as pd
 
 from ...analyses.showing import Shown
 from ..core import KEY, Prompt, Reply, RowKey
+from ..core.calls import parse_arguments
 from ..core.html import brief
-from .calls import calls, parse_arguments
+from .calls import calls
 from .degeneration import around, garbled, language_switch, loop, prose, quoted_from
 
 # Each completes "20 replies ...".
@@ -135,7 +136,8 @@ def _leaked_markup(text: str, words: str, prompt: Prompt) -> str | None:
 def _call_in_text(text: str, prompt: Prompt, made_calls: bool) -> str | None:
     names = {*_offered(prompt), *(name for name, _ in (calls(prompt.reference) if prompt.reference else ()))}
     # With no tools, a prompt that shows the syntax is asking for it.
-    found = _CALL_MARKER.search(text) and _CALL_MARKER.search(words := prose(text))
+    words = prose(text) if _CALL_MARKER.search(text) else ""
+    found = _CALL_MARKER.search(words)
     if found and (names or not quoted_from(prompt, found[0].strip())):
         return around(words, found.start())
     if not names or made_calls:

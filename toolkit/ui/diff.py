@@ -186,9 +186,8 @@ class Diff:
         if self._require is None:
             return []
         if self.passed:
-            return [
-                f"Gate passed: {self._require} on {', '.join(dict.fromkeys(str(each.metric) for each in self._gated()))}."
-            ]
+            metrics = dict.fromkeys(str(each.metric) for each in self._gated())
+            return [f"Gate passed: {self._require} on {', '.join(metrics)}."]
         return [f"Gate failed: not shown to be {self._require}. {' '.join(self._objections)}"]
 
     def _json(self) -> str:

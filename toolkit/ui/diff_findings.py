@@ -107,11 +107,8 @@ class Findings:
         side, arm = ("candidate", result.candidate) if counts[1] >= counts[0] else ("baseline", result.baseline)
         _, case, turn, sample = (2 * paired[side] - paired.mean(axis=1)).idxmax()  # pyright: ignore[reportGeneralTypeIssues]
         evidence = self._evidence[arm, case, sample, turn][str(result.metric)]
-        return (
-            f'in "{arm}" on {case}'
-            + (f", turn {turn}" if self.snapshot.cases[case].turns > 1 else "")
-            + f": {evidence}"
-        )
+        place = f"{case}, turn {turn}" if self.snapshot.cases[case].turns > 1 else case
+        return f'in "{arm}" on {place}: {evidence}'
 
     def call_figures(self, candidate: str) -> dict[str, Any] | None:
         """Return K2-Vendor-Verifier's figures, or None if neither arm makes a call.
@@ -189,7 +186,7 @@ class Findings:
         return table.assign(**named, case=table["case" if "case" in table else "item"])
 
     def _scores(self, named: bool) -> tuple[pd.DataFrame | None, dict[str, dict[str, Any]]]:
-        """Return the stored scores, and those of the scorers that fit if none is of quality. Symptoms are not metrics."""
+        """Return the stored scores, and those of the scorers that fit if only costs are stored."""
         run, traits = self.run, read_traits(self.run.path)
         if traits.keys() >= SYMPTOMS.keys() and not named:
             traits = {name: each for name, each in traits.items() if name not in SYMPTOMS}

@@ -83,9 +83,8 @@ def _movement(found: Findings, result: Comparison, name: str) -> str:
     is_count = not result.unit and bool(found.paired(result).isin([0, 1]).all(axis=None))
     if is_count and (counts.candidate - counts.baseline) * result.difference > 0:
         return f"{name} {verb} from {counts.baseline:,} to {counts.candidate:,} of {counts.replies:,}"
-    if is_count or (
-        result.leans and not result.unit
-    ):  # a few long conversations outweigh the rest, or the mean is unsure
+    # A few long conversations outweigh the rest, or the mean is unsure.
+    if is_count or (result.leans and not result.unit):
         better, worse = sides(result)
         return f"{name} is {worse} on {counted(result.flips.worse, 'item')} and {better} on {result.flips.better:,}"
     return f"{name} {verb} from {figure(result, result.baseline_mean)} to {amount(result, result.candidate_mean)}"

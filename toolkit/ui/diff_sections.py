@@ -78,10 +78,8 @@ def table_of(results: Comparisons) -> tuple[pd.DataFrame, list[str]]:
 
 
 def _verdicts(found: Findings, caveats: Sequence[str]) -> Section:
-    lines = (
-        [f"No scores were stored, so {' and '.join(found.chosen)} was chosen to fit the data."] if found.chosen else []
-    )
-    lines = [each.replace(" was chosen", " were chosen") for each in lines] if len(found.chosen) > 1 else lines
+    chosen = f"{' and '.join(found.chosen)} {'were' if len(found.chosen) > 1 else 'was'}"
+    lines = [f"No scores were stored, so {chosen} chosen to fit the data."] if found.chosen else []
     if not (verdicts := found.analysis.verdicts):
         return Section(
             "Verdicts", lines + [shareable(each.summary, found.labels) for each in found.analysis.means], None, caveats
@@ -100,13 +98,8 @@ def _symptoms(found: Findings, examples: bool) -> Section:
     rows, notes = [], []
     for each in sorted(found.symptoms, key=lambda each: (not each.detected, -abs(each.difference))):
         before, after, replies = found.counts(each)
-        change = (
-            f"{each.direction} (p {_p(each.p_value)})"
-            if each.detected
-            else "could be chance"
-            if before != after
-            else "none"
-        )
+        change = "could be chance" if before != after else "none"
+        change = f"{each.direction} (p {_p(each.p_value)})" if each.detected else change
         cells = {"Symptom": each.metric, "Baseline": f"{before:,}", "Candidate's": f"{after:,}", "Of": f"{replies:,}"}
         rows.append(({"Candidate": each.candidate} if len(found.candidates) > 1 else {}) | cells | {"Change": change})
         if each.detected or after - before >= 3:
@@ -119,8 +112,9 @@ def _symptoms(found: Findings, examples: bool) -> Section:
         shares = [figures[f"{side}_schema_accuracy"] for side in ("candidate", "baseline")]
         fit = " against ".join("none" if share is None else f"{share:.0%}" for share in shares)
         lines.append(
-            f'"{figures["condition"]}" makes a tool call in {figures["candidate"]:,} of {figures["replies"]:,} replies, '
-            f"against {figures['baseline']:,}. The F1 of whether it calls, against the baseline, is {figures['f1']:.2f}."
+            f'"{figures["condition"]}" makes a tool call in {figures["candidate"]:,} of {figures["replies"]:,} '
+            f"replies, against {figures['baseline']:,}. "
+            f"The F1 of whether it calls, against the baseline, is {figures['f1']:.2f}."
             + (f" Its calls fit their schema in {fit}." if shares[0] is not None else "")
         )
     return Section("Symptoms", lines, pd.DataFrame(rows) if rows else None, list(dict.fromkeys(notes)))
@@ -150,8 +144,8 @@ def _descriptions(found: Findings) -> Section:
 def _divergence(found: Findings) -> Iterator[str]:
     for drift in found.drifts:
         own = drift.divergence
-        table = own.frame().set_index("measure")
-        same, kl = table.loc["identical"], table.loc["kl"]
+        table = own.frame().set_index("measure").to_dict("index")
+        same, kl = table["identical"], table["kl"]
         text = f'"{own.candidate}" gives the baseline\'s very reply {same["value"]:.0%} of the time'
         text += f', against {same["floor"]:.0%} for the repeat "{own.floor}".' if own.floor else "."
         if pd.notna(kl["value"]):
@@ -173,13 +167,9 @@ def _costs(found: Findings) -> Section:
                 before, after = paired.median() if column == "latency" else paired.mean()
                 amounts = f"{before:.3g} → {after:.3g} s" if column == "latency" else f"{before:,.1f} → {after:,.1f}"
                 tested = found.sign(TOKENS, candidate) if column == "completion_tokens" else None
-                remark = (
-                    ""
-                    if not tested or before == after
-                    else ", beyond chance"
-                    if tested.detected
-                    else ", could be chance"
-                )
+                remark = ""
+                if tested and before != after:
+                    remark = ", beyond chance" if tested.detected else ", could be chance"
                 parts.append(f"{name} {amounts}" + (f" ({after / before - 1:+.0%}{remark})" if before else ""))
         lines += [f'"{candidate}", for each reply: {"; ".join(parts)}.'] if parts else []
     if rows["latency"].notna().any() and lines:
@@ -206,7 +196,7 @@ def _next_steps(found: Findings) -> Iterator[str]:
             about = counted(round(more, 2 - len(str(more))), "more item")
             yield f'Run about {about} to settle "{each.candidate}" on {each.metric}.'
         if each.scope == "items" and each.items < 100 and each.turns >= 5 * each.items:
-            yield f"To ask only about these {each.items} conversations, which is far more precise, set the scope to benchmark."
+            yield f"For a far more precise answer about only these {each.items} items, set the scope to benchmark."
     if any(each.divergence.floor is None for each in found.drifts) and any(
         arm.urls for arm in found.snapshot.arms.values()
     ):

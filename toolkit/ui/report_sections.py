@@ -31,12 +31,8 @@ class Sections:
 
     def __init__(self, found: Findings, sources: Sequence[str]) -> None:
         self._sources = sources
-        self.run, self.snapshot, self.question, self.analysis = (
-            found.run,
-            found.snapshot,
-            found.question,
-            found.analysis,
-        )
+        self.run, self.snapshot = found.run, found.snapshot
+        self.question, self.analysis = found.question, found.analysis
         self._found, self.tidy = found, partial(shareable, labelled=found.labels)
         self.tally = display.tally(found.checks)
         self.arms, self.glossary = arm_differences(found), list(glossary(found))
@@ -129,7 +125,8 @@ class Sections:
         options |= {"margin": question.margins, "bounds": question.bounds}
         options |= {} if question.scope == "items" else {"scope": question.scope}
         given = "".join(f", {name}={value!r}" for name, value in options.items() if value)
-        return f"from diptych import toolkit\n\ntoolkit.diff({', '.join(self._sources or [repr(self.run.path.name)])}{given})"
+        sources = ", ".join(self._sources or [repr(self.run.path.name)])
+        return f"from diptych import toolkit\n\ntoolkit.diff({sources}{given})"
 
 
 def _colour(result: Comparison) -> str:

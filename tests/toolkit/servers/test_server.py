@@ -89,7 +89,7 @@ def test_other_flags_under_a_stored_name_are_refused(gpu, chats, store, monkeypa
         StoreError, match="had `--max-num-batched-tokens 512` and now has `--max-num-batched-tokens 64`"
     ):
         run("64")
-    with pytest.raises(StoreError, match="env was unset and is now {'PER_TOKEN_QUANT': '1'}"):
+    with pytest.raises(StoreError, match=r"env was unset and is now \{'PER_TOKEN_QUANT': '1'\}"):
         run("512", env={"PER_TOKEN_QUANT": 1})
     monkeypatch.setenv("VLLM_LOGGING_LEVEL", "DEBUG")
     run("512")
