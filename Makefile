@@ -5,8 +5,9 @@ BIN := .venv/bin
 READY := .venv/.ready-$(if $(strip $(CONDA)),conda,plain)
 DEV := .venv/.ready-dev
 QUICK_TESTS := $(BIN)/python -m pytest -m "not model and not slow" --numprocesses 2 --dist loadfile
+VLLM := .venv-vllm
 
-.PHONY: env demo quick test lint lab
+.PHONY: env demo quick test test-vllm lint lab
 
 env: $(READY)
 
@@ -23,6 +24,12 @@ ifeq ($(ARGS),)
 else
 	$(BIN)/python -m pytest $(ARGS)
 endif
+
+# vLLM and its client run in a network namespace that has only loopback.
+test-vllm: $(DEV) $(VLLM)/.ready
+	$(BIN)/python -c "import huggingface_hub as hub; hub.snapshot_download('HuggingFaceTB/SmolLM2-135M-Instruct', \
+		allow_patterns=['*.json', '*.txt', '*.safetensors'])"
+	$(BIN)/bwrap --dev-bind / / --unshare-net --die-with-parent $(BIN)/python -m pytest tests/vllm $(ARGS)
 
 lint: $(DEV)
 	$(BIN)/ruff check .
@@ -52,4 +59,8 @@ endif
 
 $(DEV): $(READY)
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	touch $@
+
+$(VLLM)/.ready: tests/vllm/install
+	tests/vllm/install $(PYTHON) $(VLLM)
 	touch $@

@@ -66,6 +66,7 @@ def episodes(server, store):
 
 def scorers(server, store):
     names = "CacheHitShare CommandOverlap Contains ExactMatch IntentMatch Latency OutputLength TokenF1 ToolCallMatch"
+    names += " FinalAnswer Symptoms"
     return (getattr(toolkit, name)() for name in names.split())
 
 

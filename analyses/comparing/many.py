@@ -54,7 +54,8 @@ def compare_many(
     Args:
         by: A column to slice on, such as "turn", or several, such as ["model", "task"].
         bins: For a numeric column of `by`: how many equally filled bins, or their edges; or a dict of those by column.
-            By default, a number with too many values to compare one by one, such as a prompt's length, gets four.
+            By default, a number with too many values to compare one by one, such as a prompt's length, gets four,
+            and `{}` bins nothing.
         margin, bounds, higher_is_better: One value, or a dict by metric. The rest is as in `compare`.
     """
     options = Options(confidence, weight, failures, bootstrap, resamples, seed, interval, scope)

@@ -34,22 +34,23 @@ def with_bins(
 ) -> pd.DataFrame:
     """Return the table with each of the columns that is to be binned as ordered categories."""
     numeric = [name for name in columns if frame[name].dtype.kind in "iuf"]
-    if not isinstance(bins, Mapping):
-        if bins is not None and len(numeric) != 1:
+    if bins is None:
+        bins = {name: DEFAULT_BINS for name in numeric if _too_fine(frame, name)}
+    elif not isinstance(bins, Mapping):
+        if len(numeric) != 1:
             raise InputError(
                 f"bins={bins!r} is for one numeric column of by=, and there are {len(numeric)}. "
                 "Name one, or pass a dict by column."
             )
-        bins = {} if bins is None else {numeric[0]: bins}
+        bins = {numeric[0]: bins}
     if unknown := [name for name in bins if name not in numeric]:
         raise InputError(
             f"bins= names {listing(unknown)}. The numeric columns of by= are {listing(numeric) or 'none'}."
         )
-    chosen = {name: DEFAULT_BINS for name in numeric if _too_fine(frame, name)} | dict(bins)
-    if keys := [name for name in chosen if name in ("item", *WITHIN_ITEM)]:
+    if keys := [name for name in bins if name in ("item", *WITHIN_ITEM)]:
         raise InputError(f"The arms are paired on {keys[0]!r}, so it cannot be binned. Copy it to another column.")
-    others = [name for name in columns if name not in chosen]
-    return frame.assign(**{name: _binned(frame, name, chosen[name], others, conditions) for name in chosen})
+    others = [name for name in columns if name not in bins]
+    return frame.assign(**{name: _binned(frame, name, bins[name], others, conditions) for name in bins})
 
 
 def _too_fine(frame: pd.DataFrame, column: str) -> bool:

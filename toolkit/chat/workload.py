@@ -13,13 +13,12 @@ from ..conversations.benchmarks import BENCHMARKS
 from ..conversations.conversation import Conversation
 from ..conversations.load import load_conversations
 from ..conversations.requests import History, as_sent, build_request, is_live, refuse_impossible_history, tools_for
-from ..core import InputError, Reply, RowKey, check_number
+from ..core import InputError, Reply, check_number
 from ..engine.execution import execute
 from ..engine.jobs import Channel, Job
 from ..engine.plan import EarlyStop
 from ..engine.planned import PlannedRequest, message_size
 from ..engine.workload import Workload, entry_point
-from ..store.artifacts import OWN_PROMPT, save_artifact
 from ..store.cases import Case
 from .cases import as_begun, case_of
 from .demo import demo_conversations
@@ -71,10 +70,7 @@ class Replay(Workload):
                 continue
             if number not in job.done and (pause := turn.delay * self._delays):
                 await anyio.sleep(pause)
-            body = requests.body(number)
-            if job.condition.transform is not None and number not in job.done:  # a store can't run the function
-                save_artifact(channel.writer.connection, OWN_PROMPT, RowKey(*job.key, number), body["messages"])
-            reply = await channel.ask(number, body)
+            reply = await channel.ask(number, requests.body(number))
             if not requests.live:
                 continue
             if reply.status != "ok":

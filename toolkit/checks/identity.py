@@ -129,8 +129,8 @@ def _same_server(
         return None
     if all(processes) and not one_process:
         return "unknown", f"The server was restarted after {name!r}, and says the same of itself. Not every flag shows."
-    sequential = any(each.get("order") == "sequential" for each in snapshot.launches if each["launch"] in own.launches)
-    apart, differs = sequential or own.launches != peer.launches, differ(own.arm, peer.arm)
+    stepped = any(each.get("between") for each in snapshot.launches if each["launch"] in own.launches)
+    apart, differs = stepped or own.launches != peer.launches, differ(own.arm, peer.arm)
     if differs:
         return "ok", f"Its replies differ from those of {name!r} by more than the noise floor."
     if own.is_described or own.fingerprints or (apart and differs is False):
@@ -139,11 +139,9 @@ def _same_server(
             f"It sent the same requests as {name!r}, and nothing shows that another server answered. {cause} "
             "For a deliberate repeat, pass noise_floor=True."
         )
-    return (
-        ("unknown", f"It sent the same requests as {name!r}, to a server that says nothing of itself.")
-        if apart
-        else None
-    )
+    if apart:
+        return "unknown", f"It sent the same requests as {name!r}, to a server that says nothing of itself."
+    return None
 
 
 def _alike(one: Arm, other: Arm) -> bool:

@@ -95,10 +95,8 @@ def _faults(replies: pd.DataFrame, arm: Arm) -> Iterator[tuple[str, Result]]:
     }
     for check, (flags, many, text) in faults.items():
         if count := int(flags.sum()):
-            yield (
-                check,
-                ("warning" if count >= many * len(replies) else "ok", f"{count} of {len(replies)} replies {text}"),
-            )
+            least = min(max(many * len(replies), 2), len(replies)) if many else 1  # one odd reply is no pattern
+            yield check, ("warning" if count >= least else "ok", f"{count} of {len(replies)} replies {text}")
 
 
 def _cut_off(replies: pd.DataFrame, baseline: pd.DataFrame, first: str) -> Result:

@@ -1,4 +1,4 @@
-"""Compare two conditions in a store or a file of scores.
+"""Compare two conditions in a store or a file of scores, or two files with one condition each.
 
 The exit status is 0, or 1 if --require is not met, or 2 for any error.
 """
@@ -7,6 +7,7 @@ import argparse
 import json
 import re
 import sys
+import tempfile
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -27,8 +28,11 @@ ARGUMENT = re.compile(rf"""(?<![\w=])'[^']*'|"[^"]*"|(?<![^ ])({"|".join(FLAGS)}
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", type=Path, help="a store, or a CSV, JSON Lines or Parquet file, long or wide")
-    parser.add_argument("--baseline", required=True, help="the condition before the change")
-    parser.add_argument("--candidate", required=True, action="append", help="the condition after the change")
+    parser.add_argument(
+        "new", type=Path, nargs="?", help="the candidate's own scores, store, or lm-eval or Inspect log"
+    )
+    parser.add_argument("--baseline", help="the condition before the change; with two files, a name for the first")
+    parser.add_argument("--candidate", action="append", help="the condition after the change")
     parser.add_argument("--metric", action="append", help="which metric, if there are several; it may be repeated")
     parser.add_argument(
         "--margin", type=float, action="append", help="the largest difference that does not matter, in score units"
@@ -77,16 +81,18 @@ def run(options: argparse.Namespace) -> int:
     from ...analyses.comparing.gate import objections
 
     gates, metrics = options.require or [], options.metric or [None]
+    if options.new is None and not (options.baseline and options.candidate):
+        raise analyses.InputError("Name the conditions with --baseline and --candidate, or pass a file for each.")
     if options.margin is None and (gate := next((each for each in gates if each != "better"), None)):
         raise analyses.InputError(f"--require {gate} needs --margin: how large a difference matters?")
-    if options.figure and len(metrics) * len(options.candidate) > 1:
+    if options.figure and len(metrics) * len(options.candidate or [None]) > 1:
         raise analyses.InputError("--figure draws one comparison. Name one --metric and one --candidate.")
     if options.lower_is_better and len(metrics) > 1:
         raise analyses.InputError("--lower-is-better would turn every --metric round. Test the cost on its own.")
     scales = list(
         zip(metrics, *(_by_metric(options, name, len(metrics)) for name in ("margin", "bounds")), strict=True)
     )
-    scores = _scores(options)
+    scores = _scores(options) if options.new is None else _side_by_side(options)
     try:
         results = [_compare(scores, options, name, *scale) for name in options.candidate for scale in scales]
         failed = [[(gate, why) for gate in gates for why in objections(each, gate, options.waive)] for each in results]
@@ -159,6 +165,33 @@ def _scores(options: argparse.Namespace) -> "pd.DataFrame":
         return open_run(options.file).scores()
     try:
         return load_scores(options.file, arms=[options.baseline, *options.candidate], **columns)
+    except InputError as error:
+        raise InputError(_with_flags(str(error), FLAGS | {"metric=": "--metric-column"})) from None
+
+
+def _side_by_side(options: argparse.Namespace) -> "pd.DataFrame":
+    """Return the scores of two files, and set the arms' names in the options."""
+    import pandas as pd
+
+    from ..core.errors import InputError
+    from ..files.scores import load_arm
+    from ..importers.logs import is_log
+    from ..importers.pairs import arm_names, open_sources
+    from ..store.database import is_store
+
+    paths, (candidate, *more) = (options.file, options.new), options.candidate or [None]
+    if more:
+        raise InputError("Two files make one comparison. Give --candidate once, or leave it out.")
+    if any(is_store(each) or is_log(each) for each in paths):
+        with tempfile.TemporaryDirectory() as folder:
+            both, arms = open_sources(*paths, options.baseline, candidate, Path(folder, "both.db"))
+            options.baseline, options.candidate = arms["baseline"], arms["candidates"]
+            return both.scores()
+    names = [given or own for given, own in zip((options.baseline, candidate), arm_names(paths), strict=True)]
+    options.baseline, options.candidate = names[0], names[1:]
+    columns = {role: getattr(options, f"{role}_column") for role in COLUMNS}
+    try:
+        return pd.concat([load_arm(*each, columns) for each in zip(paths, names, strict=True)], ignore_index=True)
     except InputError as error:
         raise InputError(_with_flags(str(error), FLAGS | {"metric=": "--metric-column"})) from None
 

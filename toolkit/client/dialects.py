@@ -97,7 +97,8 @@ class OpenAI(Hosted):
         described = body.get("response_format", {}).get("json_schema")
         if not described or not _is_flat(schema := described["schema"]):
             return body
-        strict = described | {"strict": True, "schema": schema | {"additionalProperties": False}}
+        fields = {name: {"type": "string"} | each for name, each in schema["properties"].items()}
+        strict = described | {"strict": True, "schema": schema | {"properties": fields, "additionalProperties": False}}
         return body | {"response_format": body["response_format"] | {"json_schema": strict}}
 
 
@@ -163,12 +164,16 @@ def _is_flat(schema: dict[str, Any]) -> bool:
     fields = schema["properties"]
     plain = all(
         isinstance(each, dict)
-        and each.get("type") in ("string", "number", "integer", "boolean")
+        and (each.get("type") in ("string", "number", "integer", "boolean") or _lists_words(each))
         and each.keys() <= {"type", "enum", "description", "title", "minimum", "maximum"}
         for each in fields.values()
     )
     keywords = {"type", "properties", "required", "additionalProperties", "description", "title"}
     return plain and schema.keys() <= keywords and set(schema.get("required", ())) == set(fields)
+
+
+def _lists_words(field: dict[str, Any]) -> bool:
+    return "type" not in field and all(isinstance(each, str) for each in field.get("enum", [None]))
 
 
 def dialect(preset: str | None) -> Dialect:

@@ -55,10 +55,10 @@ def _fix(failure: Failure, body: Mapping[str, Any]) -> str | None:
     if _REFUSAL.search(message):
         words = set(re.findall(r"\w+", message.replace("tool choice", "tools")))
         for name in (*_FIXES, *body):
-            if name in words and name not in ("model", "messages", "prompt"):
-                return f"The server refuses {name}. " + _FIXES.get(
-                    name, f"Leave it out, as with extra={{{name!r}: None}}."
-                )
+            sent = name in body or name == "reasoning_content"  # which is a field of the messages
+            if sent and name in words and name not in ("model", "messages", "prompt"):
+                leave_out = f"Leave it out, as with extra={{{name!r}: None}}."
+                return f"The server refuses {name}. {_FIXES.get(name, leave_out)}"
     if "model" in message.lower() and re.search(rf"(?<![\w-]){re.escape(str(body.get('model')))}(?![\w-])", message):
         return f"Check model={body.get('model')!r}."
     return None

@@ -38,11 +38,7 @@ async def read_reply(chunks: AsyncIterator[bytes], streamed: bool, sent: float, 
     if reply.finish_reason == "error":
         raise Failure("aborted", f"The server gave up on the request (finish reason {draft.finish_reason!r}).")
     if not (reply.content or reply.reasoning or reply.tool_calls or reply.completion_tokens):
-        if (
-            reply.finish_reason == "length"
-            and draft.finish_reason != "length"
-            and "context" in str(draft.finish_reason)
-        ):
+        if reply.finish_reason == "length" and "context" in str(draft.finish_reason):
             raise Failure("context_overflow", f"Nothing was written ({draft.finish_reason}).", transient=False)
         if reply.finish_reason is None and reply.completion_tokens == 0:
             raise Failure("bad_response", "The reply has no text, no finish reason and no tokens.", transient=False)

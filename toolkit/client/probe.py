@@ -21,22 +21,13 @@ _TOOL = {
         "parameters": {"type": "object", "properties": {"text": {"type": "string"}}},
     },
 }
+_PROBED = {*OUTPUT_CAPS, "min_tokens", "tools", "tool_choice", "logprobs", "top_logprobs", "cache_salt", "cache_prompt"}
 
 
 def probe_settings(condition: Condition) -> dict[str, Any]:
     """Return the request fields of a condition that can change what the probe finds. The probe sets the others."""
     own = {"temperature": condition.temperature, "chat_template_kwargs": condition.chat_template_kwargs}
-    probed = (
-        *OUTPUT_CAPS,
-        "min_tokens",
-        "tools",
-        "tool_choice",
-        "logprobs",
-        "top_logprobs",
-        "cache_salt",
-        "cache_prompt",
-    )
-    return {k: v for k, v in {**own, **(condition.extra or {})}.items() if v is not None and k not in probed}
+    return {k: v for k, v in {**own, **(condition.extra or {})}.items() if v is not None and k not in _PROBED}
 
 
 def probe(condition: Condition) -> pd.DataFrame:

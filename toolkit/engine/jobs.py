@@ -17,6 +17,7 @@ from ..client.pool import run_tasks
 from ..client.replicas import Affinity
 from ..client.routes import CHAT, Route
 from ..core import JobKey, Reply, RowKey
+from ..store.artifacts import OWN_PROMPT, save_artifact
 from ..store.cases import Case
 from ..store.database import DatabaseError
 from ..store.traffic import has_replies, last_replicas, tokens_spent
@@ -63,6 +64,8 @@ class Channel:
     async def ask(self, turn: int, body: Mapping[str, Any], route: Route = CHAT) -> Reply:
         """Return a turn's reply: the stored one, or else what comes of sending its request."""
         slot = _TurnSlot(self, RowKey(*self.job.key, turn))
+        if self.job.condition.transform is not None and turn not in self.job.done:  # a store can't run the function
+            save_artifact(self.writer.connection, OWN_PROMPT, slot.key, body["messages"])
         return await send_unless_stored(self.session, slot, body, self.job.case.id, route)
 
     def save(self, turn: int, reply: Reply) -> None:

@@ -116,7 +116,8 @@ class Plan:
         """Return what the store keeps of the plan."""
         conditions = [condition.to_dict() for condition in self.conditions]
         names = ("samples", "order", "margin", "token_budget")
-        return {"conditions": conditions} | {name: getattr(self, name) for name in names}
+        between = {"between": True} if self.between else {}
+        return {"conditions": conditions} | {name: getattr(self, name) for name in names} | between
 
     def is_finished(self, cases: Sequence[Case], finished: Mapping[JobKey, set[int]]) -> bool:
         """Return whether every turn of every job has succeeded."""

@@ -246,8 +246,9 @@ class Run:
     def _table(self, reader: Reader, scored: pd.DataFrame, traits: dict[str, dict[str, Any]]) -> pd.DataFrame:
         snapshot = reader.snapshot
         left_out = snapshot.meta.get(exclusions.EXCLUDED, {}).get("metrics", ())
-        if not (traits := {name: each for name, each in traits.items() if name not in left_out}):
+        if traits and traits.keys() <= {*left_out}:
             raise InputError(f"These metrics are excluded: {some(left_out)}. run.exclude(metrics=[]) brings them back.")
+        traits = {name: each for name, each in traits.items() if name not in left_out}
         table = with_metadata(score_table(snapshot.rows, scored, list(traits)), snapshot)
         for trait in ("unit", "bounds", "higher_is_better"):
             if values := {name: each[trait] for name, each in traits.items() if trait in each}:

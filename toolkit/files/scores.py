@@ -37,12 +37,29 @@ def load_scores(
     """
     named = {"condition": condition, "item": item, "score": score, "metric": metric, "turn": turn, "sample": sample}
     arms = list(dict.fromkeys([arms] if isinstance(arms, str) else map(str, () if arms is None else arms)))
+    return _read(path, named, arms)
+
+
+def load_arm(path: FilePath, name: str, named: dict[str, str | None]) -> pd.DataFrame:
+    """Read a file that holds one arm's scores. It needs no column of conditions, and the arm gets this name."""
+    frame = _read(path, named, [], alone=name)
+    if len(held := list(frame["condition"].unique())) > 1:
+        if name not in held:
+            raise InputError(f"{path} holds the conditions {shown(held)}. Name one with --baseline or --candidate.")
+        frame = frame[frame["condition"] == name]
+    return frame.assign(condition=name)
+
+
+def _read(path: FilePath, named: dict[str, str | None], arms: list[str], alone: str | None = None) -> pd.DataFrame:
     table = read_table(path, expect=[name or role for role, name in named.items()] + arms)
     if table.empty:
         raise InputError(f"{path} has no rows of scores. Check that it was written in full.")
     columns = Columns(table, str(path))
     roles = _roles(columns, named)
-    wide = _arm_columns(columns, roles, arms)
+    if alone is not None and (role := next((each for each in ("item", "score") if each not in roles), None)):
+        raise _no_column(columns, role, f"Name the column that holds the {role} with {role}=.")
+    is_bare = alone is not None and "condition" not in roles
+    wide = {str(alone): roles["score"]} if is_bare else _arm_columns(columns, roles, arms)
     sources = list(wide.values()) or [roles["score"]]
     if "item" not in roles and (found := _stand_in_for_item(columns, roles, sources if wide else None)):
         roles["item"] = found

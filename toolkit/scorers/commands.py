@@ -7,7 +7,8 @@ from typing import Literal
 
 from ...analyses.showing import Shown
 from ..core import InputError, Reference, Reply
-from .calls import calls, parse_arguments
+from ..core.calls import parse_arguments
+from .calls import calls
 
 _PLAIN_NAMES = """
     alias apt awk cat conda cp curl cut cython date diff export false find git grep head ls make mkdir mv pip pylint

@@ -25,11 +25,11 @@ from ..engine.run import Run
 from ..files.text import FilePath
 from ..files.values import shown
 from ..files.writing import replacing
+from ..importers.pairs import Source, open_sources
 from ..store.database import is_store
 from .diff_findings import Findings
 from .diff_headline import headline
 from .diff_sections import Section, arm_differences, sections
-from .diff_sources import Source, open_sources
 from .diff_warnings import warnings_of
 from .report_sections import Sections
 from .report_sharing import shareable

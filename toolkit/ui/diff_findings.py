@@ -248,4 +248,5 @@ def _signs(run: Run, reader: Reader, tokens: bool) -> pd.DataFrame:
         parts.append(rows[KEY].assign(metric=TOKENS, score=rows["completion_tokens"].astype(float), unit="tokens"))
     scored = pd.concat(parts, ignore_index=True)
     scored["status"] = np.where(scored["score"].isna(), "unscorable", "ok")
-    return run._table(reader, scored[[*KEY, "metric", "score", "status"]], traits_in(scored, taken=()))
+    traits = traits_in(scored, taken=()) or {"empty": {}}  # which a run with no reply lacks
+    return run._table(reader, scored[[*KEY, "metric", "score", "status"]], traits)

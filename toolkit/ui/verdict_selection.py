@@ -47,6 +47,8 @@ class Selection:
         if self.slice is not None:
             arguments = {"baseline": self.baseline, "candidates": [self.candidate]}
             arguments |= {"metrics": self.metric and [self.metric], "by": self.slice[0]}
+            if self.slice[0] != "turn" and not isinstance(self.slice[1], str | bool):
+                arguments["bins"] = {}
         arguments |= {"margin": self.margin, **self.options}
         return {name: value for name, value in arguments.items() if value is not None}
 

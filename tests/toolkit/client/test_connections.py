@@ -46,7 +46,9 @@ def test_a_proxy_is_used_but_not_for_this_machine(raw, ask, server, store, monke
     assert ask("http://model.invalid/v1")["content"] == "Hello"
     store.unlink()
     assert ask(server.url.replace("127.0.0.1", "0.0.0.0"))["content"] == "answer c0 1"  # as vLLM prints its address
-    assert [each.split()[1] for each in raw.asked] == ["http://model.invalid/v1/chat/completions"]
+    posted = [each.split()[1] for each in raw.asked if each.startswith("POST")]
+    assert posted == ["http://model.invalid/v1/chat/completions"]
+    assert all(" http://model.invalid/" in each for each in raw.asked)
 
 
 @pytest.mark.parametrize(

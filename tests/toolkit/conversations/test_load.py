@@ -183,7 +183,7 @@ def test_mt_bench_references():
         ([{"messages": [say("system", "x")]}], "no user message"),
         ([{"messages": [say("user", "x"), say("tool", "y")]}], "message 2.*answers no call"),
         ([{"messages": [say("user", "x"), say("assistant", [{"type": "tool_use"}])]}], "message 2.*not text"),
-        ([{"prompt": "x"}], "'prompt'.*Expected 'messages'"),
+        ([{"words": "x"}], "'words'.*Expected 'messages'"),
         ([{"_type": "dataset_metadata"}], "no conversations"),
     ],
 )

@@ -92,6 +92,7 @@ def test_scores_tell_the_benchmark_scope_how_the_run_was_made(chats, models, tmp
     assert compare(live, "a", "b", scope="benchmark").high == pytest.approx(1 - 0.025 ** (1 / 5))
     scored("seeded.db", seed=1).to_csv(tmp_path / "seeded.csv", index=False)
     gate = ["--baseline", "a", "--candidate", "b", "--margin", "0.2", "--require", "equivalent"]
+    gate += ["--waive", "same_model"]
     assert main(["compare", str(tmp_path / "recorded.db"), *gate]) == 1
     assert main(["compare", str(tmp_path / "recorded.db"), *gate, "--scope", "benchmark"]) == 0
     assert "Equivalent on this benchmark" in capsys.readouterr().out

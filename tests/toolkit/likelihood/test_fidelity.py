@@ -53,7 +53,9 @@ def test_changed_is_kept_apart_from_worse(serve, store):
     run = teacher_force(random_texts(), arms, store, noise_floor=True)
     result = run.fidelity()
     assert rows(result)[["changed", "worse"]].dropna().to_numpy().tolist() == [[True, False], [True, True]]
-    assert result.summary.index("predicts this text better") < result.summary.index("predicts this text worse")
+    sharpened, _, flattened = result.summary.partition('"flatter"')
+    assert "predicts this text worse" in sharpened
+    assert "predicts this text better" in flattened
     assert "<b>sharper" not in result._repr_html_()
     compared = analyses.compare(run.score(), baseline="full", candidate="<b>sharper")
     assert (compared.verdict, compared.difference < 0) == ("different", True)

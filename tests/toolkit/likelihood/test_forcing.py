@@ -22,7 +22,7 @@ def answered(reply, question="Hi"):
 
 
 def recorded(name):
-    return json.loads((Path(__file__).parent / "vllm" / f"{name}.json").read_text())
+    return json.loads((Path(__file__).parents[1] / "recordings" / f"{name}.json").read_text())
 
 
 @KINDS

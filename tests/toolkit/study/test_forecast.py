@@ -91,13 +91,16 @@ def test_a_judge_sends_what_was_forecast(run, judge, bench, settings):
     assert forecast(judge(**settings).evaluate, run.path).total["requests"] == 0
 
 
-def test_transcripts_and_pairs(run, chats, judge, bench, tmp_path):
+def test_transcripts_and_pairs(run, chats, judge, bench, server, tmp_path):
     assert forecast(judge().evaluate, chats(4)).total["requests"] == 20
     assert not (tmp_path / "cache").exists()
     bench.script = lambda request: json.dumps({"reason": "same", "winner": "tie"})
     chooser = replace(judge(strategy="single", attempts=1), rubric=judges.load_rubric("pairwise_preference"))
-    expected = forecast(chooser.prefer, run, "a", "b").total["requests"]
-    chooser.prefer(run, "a", "b")
+    assert forecast(chooser.prefer, run, "a", "b").total["requests"] == 0  # the arms' replies are identical
+    server.script = lambda request: "another answer"
+    replay(chats(), [Condition("c", server.endpoint())], store=run.path)
+    expected = forecast(chooser.prefer, run, "a", "c").total["requests"]
+    chooser.prefer(run, "a", "c")
     assert expected == len(bench.requests) > 0
     assert forecast(run.score, toolkit.Contains()).total["requests"] == 0
 

@@ -206,12 +206,12 @@ def test_an_edit_to_a_scorer_takes_effect(study, tmp_path):
         assert set(toolkit.run_study(path).scores()["score"]) == {score}
 
 
-@pytest.mark.parametrize("looks", [3, "anytime"])
-def test_early_stopping_spares_requests(study, server, looks):
+@pytest.mark.parametrize(("looks", "items"), [(3, 24), ("anytime", 10)])
+def test_early_stopping_spares_requests(study, server, looks, items):
     server.script = lambda request: "" if request.get("temperature") else request["messages"][-1]["content"]
     text = BASE.replace("chats.jsonl", "{path: demo, first_turns: 1}").replace("b: {", "b: {temperature: 1, ")
     run = toolkit.run_study(study(text.replace("Contains", "OutputLength") + f"early_stop: {{looks: {looks}}}"))
-    assert run.frame()["item"].nunique() == 24
+    assert run.frame()["item"].nunique() == items
 
 
 def test_failures_give_status_3_and_running_again_mends_them(study, server):

@@ -82,7 +82,7 @@ def test_labels_stopped_anywhere_correct_a_biased_judge(replayed, lenient):
     labels = run.labels()
     corrected = judges.corrected_difference(scores, labels, "arm-old", "arm-new")
     assert (corrected.labelled, corrected.verdict) == (30, "different")
-    assert corrected.value == -0.5
+    assert corrected.low < -0.5 < corrected.high < 0
     mean = judges.corrected_mean(scores, labels, "arm-new")
     assert (mean.judge_only, mean.value) == (1, 0)
     rows = judges.validate(judge.evaluate(run).labels(), labels).rows

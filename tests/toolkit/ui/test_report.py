@@ -21,6 +21,10 @@ class Page(HTMLParser):
         self.source, self.tags, self.text, self._section = path.read_text(encoding="utf-8"), [], {}, ""
         self.feed(self.source)
 
+    @property
+    def lead(self):
+        return self.text["what-changed"] + self.text.get("verdicts", "")
+
     def handle_starttag(self, tag, attributes):
         self.tags.append((tag, dict(attributes)))
         self._section = dict(attributes).get("id", self._section) if tag == "section" else self._section
@@ -56,22 +60,22 @@ def test_a_report_gives_the_verdicts_that_its_own_code_reproduces(chats, three, 
     run.score(toolkit.Contains(), toolkit.OutputLength())
     sent = len(server.requests)
     page = write()
-    order = ["", "verdicts", "noise-floor", "checks", "hypotheses", "largest-differences", "methods"]
-    assert list(page.text) == order
+    order = ["what-changed", "verdicts", "noise-floor", "checks", "hypotheses", "largest-differences", "methods"]
+    assert [name for name in page.text if name in order] == order
     assert 'Equivalent: on average, "same" matches "base" on contains to within' in page.text["verdicts"]
     assert "after the fact" not in page.source
     assert "base again" not in page.text["verdicts"]
     assert "repeated 20 of 20 replies word for word" in page.text["noise-floor"]
     assert "Broken is worse. supported before the data" in page.text["hypotheses"]
     assert "no idea" in page.text["largest-differences"]
-    assert "Holm's method over 4 comparisons" in page.text["methods"]
+    assert "Holm's method over 6 comparisons (4 of metrics" in page.text["methods"]
     assert len(server.requests) == sent
 
     monkeypatch.chdir(store.parent)
     *code, last = page.text["methods"].partition("To reproduce the verdicts")[2].strip().splitlines()
     exec("\n".join([*code, f"results = {last}"]), names := {})
-    assert [each.margin for each in names["results"]] == [0.3, 0.3, None, None]
-    assert all(each.summary in page.text["verdicts"] for each in names["results"])
+    assert names["results"].metrics["margin"].fillna(0).tolist() == [0.3, 0.3, 0, 0]
+    assert names["results"].headline in page.text["what-changed"]
 
 
 def test_hostile_text_stays_text_and_nothing_is_loaded(chats, server, store, write):
@@ -98,10 +102,10 @@ class TestWords:
     def test_choices_made_after_the_data_are_marked(self, chats, three, store, write):
         toolkit.replay(chats(20), three, store=store, margin=0.3).score(toolkit.Contains(), toolkit.TokenF1())
         page = write(margin=0.4, metrics=["contains"], baseline="same", by="turn")
-        text = page.text["verdicts"]
+        text = page.lead
         assert "The margin ±0.4 was chosen after the fact. The planned margin is ±0.3." in text
         assert "Left out: 'token_f1'" in text
-        assert "contains, token_f1: The margin ±0.4" in write(margin=0.4, differences=0).text["verdicts"]
+        assert "contains, token_f1: The margin ±0.4" in write(margin=0.4, differences=0).lead
         assert 'lower (worse) than "same"' in text
         assert "By turn" in page.text["slices"]
 
@@ -111,28 +115,32 @@ class TestWords:
             connection.execute("UPDATE replies SET content = 'drifted' WHERE condition = 'a again'")
         run.score(toolkit.Contains())
         page = write()
-        assert '"a" differs from its own repeat on contains' in page.text["verdicts"]
+        assert '"a" differs from its own repeat on contains' in page.lead
         assert "repeated 0 of 12" in page.text["noise-floor"]
 
     def test_one_arm_gets_its_mean(self, chats, arms, store, write):
         toolkit.replay(chats(), arms[:1], store=store).score(toolkit.Contains())
-        text = write().text["verdicts"]
+        text = write().lead
         assert "No verdict: there is no other condition" in text
         assert '"a" scores 1.0' in text
 
     def test_no_scores_and_late_replies_are_said(self, chats, arms, store, write):
         run = toolkit.replay(chats(3), arms, store=store)
-        assert "nothing is scored yet" in write().text["verdicts"]
+        assert "No scores were stored, so final_answer was chosen" in write().lead
         run.score(toolkit.Contains())
         toolkit.replay(chats(4), arms, store=store)
-        assert "Not scored: 4 scores" in write().text["verdicts"]
+        assert "Not scored: 4 scores" in write().lead
 
     def test_an_unfinished_run_says_so_first(self, chats, arms, store, write):
         run = toolkit.replay(chats(4), arms, store=store)
         with closing(sqlite3.connect(store)) as connection, connection:
             connection.execute("DELETE FROM replies WHERE case_id = 'c0'")
         run.score(toolkit.Contains())
-        assert re.match(r"Verdicts\s+Unfinished: 4 of 16 .*there is no verdict yet", write().text["verdicts"], re.S)
+        assert re.search(
+            r"No verdict yet: the run is unfinished.\s+Unfinished: 4 of 16 .*there is no verdict yet",
+            write().lead,
+            re.S,
+        )
 
     def test_all_failures_give_no_verdict_and_no_path_or_key(self, chats, server, store, write, monkeypatch):
         monkeypatch.setenv("REPORT_KEY", "sk-0123456789abcdef")
@@ -141,8 +149,8 @@ class TestWords:
         arms = [Condition(name, endpoint, extra={"vendor": {"access_token": "hunter2"}, "top_k": 7}) for name in "ab"]
         toolkit.replay(chats(2, 1), arms, store=store).score(toolkit.Contains())
         page = write()
-        assert "No verdict: there is no successful reply" in page.text["verdicts"]
-        assert "cannot map …/q4.gguf" in page.text["checks"]
+        assert "No verdict: there is no successful reply" in page.lead
+        assert "cannot map …/q4.gguf" in page.lead
         assert re.search('…/qwen .*"top_k": 7', page.text["methods"])
         assert not re.search(f"someone|hunter2|0123456789abcdef|127.0.0.1|{re.escape(str(store.parent))}", page.source)
 
@@ -166,7 +174,7 @@ class TestWords:
         assert "Out of date" not in page.source
         schema["properties"]["stars"]["maximum"], server.script = 3, lambda request: '{"stars": 3}'
         judges.Judge(judges.Rubric("How?", schema, name="clarity"), server.endpoint("j"), rollouts=1).evaluate(run)
-        assert "Out of date: the judge 'clarity' has run again" in write().text["verdicts"]
+        assert "Out of date: the judge 'clarity' has run again" in write().lead
 
     def test_code_problems(self, server, store, write):
         problems = toolkit.demo_problems()[:3]
@@ -193,7 +201,7 @@ class TestWords:
         assert main(["report", str(store), "--metric", "f1"]) == 2
         assert "--metric names 'f1'. The stored metrics are 'contains'" in capsys.readouterr().err
         assert main(["report", str(store), "--baseline", "b"]) == 0
-        assert '"a" differs from "b"' in Page(store.with_suffix(".html")).text["verdicts"]
+        assert '"a" differs from "b"' in Page(store.with_suffix(".html")).lead
         assert store.read_bytes() == before
 
 

@@ -1,6 +1,7 @@
-"""Opening what a diff was given as one run."""
+"""Opening an old and a new store, or an old and a new log, as one run."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,11 +9,11 @@ from ..core import InputError
 from ..engine.run import Run
 from ..files.text import FilePath
 from ..files.values import shown
-from ..importers.logs import import_logs, is_log
-from ..importers.merging import merge_runs
 from ..store.database import is_store
 from ..store.reader import read_contents
 from ..workloads import open_run
+from .logs import import_logs, is_log
+from .merging import merge_runs
 
 Source = Run | FilePath
 
@@ -28,15 +29,12 @@ def open_sources(
             raise InputError(f"{old} is one log, and so one arm. Pass the new log after it.")
         run = old if isinstance(old, Run) else open_run(old)
         return run, {"baseline": baseline, "candidates": None if candidate is None else [candidate]}
-    if paths[0] == paths[1]:
-        raise InputError(f"The old and the new are both {paths[0]}. Pass two, or one store that holds both arms.")
+    names = arm_names(paths)
     if stores[0] != stores[1]:
         raise InputError("One of these is a store and the other a log. Pass two stores, or two logs.")
-    names = [each.name if each.is_dir() else each.stem for each in paths]
-    names = names if names[0] != names[1] and max(map(len, names)) <= 40 else ["old", "new"]
     if not stores[0]:  # a log is one arm, so `baseline` and `candidate` can only name it
         names = [baseline or names[0], candidate or names[1]]
-        return import_logs(dict(zip(names, paths, strict=True)), store), {"baseline": None, "candidates": None}
+        return import_logs(dict(zip(names, paths, strict=True)), store), {"baseline": names[0], "candidates": names[1:]}
     before, after = ([name for name, arm in read_contents(each).arms.items() if not arm.repeat_of] for each in paths)
     baseline = _arm(baseline, before, paths[0])
     # Two runs of one study have the same arms, and like is compared with like.
@@ -47,6 +45,14 @@ def open_sources(
         for label, name in [(names[0], baseline), *((names[1], each) for each in chosen)]
     )
     return run, {"baseline": old_name, "candidates": new_names}
+
+
+def arm_names(paths: Sequence[Path]) -> list[str]:
+    """Name an old and a new arm after their files, if those tell them apart in a few words."""
+    if paths[0].resolve() == paths[1].resolve():
+        raise InputError(f"The old and the new are both {paths[0]}. Pass two, or one store that holds both arms.")
+    names = [each.name if each.is_dir() else each.stem for each in paths]
+    return names if names[0] != names[1] and max(map(len, names)) <= 40 else ["old", "new"]
 
 
 def _path(source: Source) -> Path:

@@ -1,0 +1,159 @@
+"""Each reply is tied to the server that gave it, and each setting is shown to have had an effect."""
+
+from dataclasses import replace
+
+import pytest
+
+from diptych import analyses, toolkit
+from diptych.toolkit import Condition, Contains, InputError, replay
+from diptych.toolkit.testing import Response, ScriptedServer
+
+
+def serving(server, root):
+    server.pages["/v1/models"] = {"data": [{"id": "scripted", "root": root, "owned_by": "vllm"}]}
+
+
+def warned(run):
+    return set(run.checks().query("outcome == 'warning'")["check"])
+
+
+def summary(run):
+    return analyses.compare(run.score(Contains()), "a", "b", margin=0.3).summary
+
+
+@pytest.fixture
+def other(server):
+    with ScriptedServer(server.script) as running:
+        yield running
+
+
+@pytest.fixture
+def two(server):
+    """Arms that send different requests to one server."""
+    return [Condition("a", server.endpoint()), Condition("b", server.endpoint(), max_tokens=99)]
+
+
+@pytest.mark.parametrize(
+    ("root", "check"), [("m/q4", "server_changed"), (None, "server_changed"), ("m/f16", "server_moved")]
+)
+def test_an_edited_url_never_passes_in_silence(root, check, chats, two, server, other, store):
+    serving(server, "m/f16")
+    assert not warned(replay(chats(12), two, store=store))
+    if root:
+        serving(other, root)
+    run = replay(chats(12), [two[0], replace(two[1], endpoint=other.endpoint())], store=store)
+    assert (warned(run), other.requests) == ({check}, [])
+    assert (check in summary(run)) == (check == "server_changed")
+
+
+def test_a_server_that_only_moved_resumes(chats, two, server, other, store):
+    for each in (server, other):
+        serving(each, "m/f16")
+    replay(chats(6), two, store=store)
+    run = replay(chats(12), [replace(arm, endpoint=other.endpoint()) for arm in two], store=store)
+    assert (warned(run), len(other.requests)) == (set(), 24)
+
+
+def test_a_server_that_is_swapped_between_arms(chats, two, server, store):
+    serving(server, "m/f16")
+    run = replay(chats(12), two, store=store, order="sequential", between=lambda arm: serving(server, "m/q4"))
+    assert "server_swapped" in summary(run)
+
+
+def test_a_server_that_is_swapped_within_an_arm(chats, two, server, store):
+    serving(server, "m/f16")
+    replay(chats(6), two, store=store)
+    serving(server, "m/q4")
+    assert "different servers (model_path 'm/f16', then 'm/q4')" in summary(replay(chats(12), two, store=store))
+
+
+@pytest.mark.parametrize("field", ["system_fingerprint", "provider"])
+def test_replies_from_several_builds_or_providers(field, chats, two, server, store):
+    usual = server.script
+    server.script = lambda request: Response(usual(request), fields={field: f"x{len(server.requests) % 2}"})
+    assert "server_changed" in summary(replay(chats(12), two, store=store))
+
+
+@pytest.mark.parametrize("described", [True, False])
+def test_a_forgotten_restart(described, chats, arms, server, store):
+    if described:
+        serving(server, "m/f16")
+    for arm in arms:
+        run = replay(chats(12), [arm], store=store)
+    assert "Was a restart forgotten?" in str(run.checks().set_index("check").loc["same_server", "detail"])
+    assert "same_server" in summary(run)
+
+
+def test_a_restart_that_shows_is_no_warning(chats, arms, server, store):
+    serving(server, "m/f16")
+    run = replay(chats(12), arms, store=store, order="sequential", between=lambda arm: serving(server, "m/q4"))
+    assert not warned(run)
+
+
+def test_a_grown_pilot_keeps_its_arms_apart(chats, arms, server, store):
+    up, called = ["a"], []
+
+    def between(arm):
+        up[0] = arm.name
+        called.append(arm.name)
+
+    server.script = lambda request: up[0]
+    for size, order in ((3, arms), (6, arms), (6, arms), (9, arms[::-1])):
+        rows = replay(chats(size), order, store=store, order="sequential", between=between).frame()
+    assert called == ["b", "a", "b", "a"]
+    assert (rows["content"] == rows["condition"]).all()
+
+
+def test_no_key_on_a_server_s_page_is_stored(chats, arms, server, store):
+    server.pages["/server_info"] = {"version": "1.0", "api_key": "hunter2-hunter2", "model_path": "/home/x/m/q4"}
+    run = replay(chats(1), arms[:1], store=store)
+    assert run.record()["launches"][0]["servers"]["a"][0]["model_path"] == "m/q4"
+    assert b"hunter2" not in store.read_bytes()
+
+
+@pytest.mark.parametrize("setting", [{"chat_template_kwargs": {"enable_thinking": False}}, {"extra": {"top_k": 1}}])
+def test_a_setting_with_no_effect_is_in_the_summary(setting, chats, arms, store):
+    assert "setting_ignored" in summary(replay(chats(12), [arms[0], replace(arms[1], **setting)], store=store))
+
+
+def test_a_setting_that_changes_the_prompt_passes(chats, arms, server, store):
+    def script(request):
+        return Response("x", fields={"usage": {"prompt_tokens": 80 + 4 * ("chat_template_kwargs" in request)}})
+
+    server.script = script
+    run = replay(chats(6, 1), [arms[0], replace(arms[1], chat_template_kwargs={"think": False})], store=store)
+    assert run.checks().set_index("check").loc["setting_ignored", "outcome"] == "ok"
+
+
+def test_the_probe_sends_the_condition_s_own_settings(chats, arms, server, store):
+    replay(chats(1, 1), [replace(arms[0], chat_template_kwargs={"think": False})], store=store, probe=True)
+    assert len(server.requests) > 5
+    assert all(each["chat_template_kwargs"] == {"think": False} for each in server.requests)
+
+
+def test_sglang_s_scaled_logprobs_give_no_kl(chats, server, store):
+    def script(request):
+        listed = [{"token": "x", "logprob": -0.4 / request["temperature"]}, {"token": "y", "logprob": -2}]
+        return Response("x", logprobs=[listed[0] | {"top_logprobs": listed}])
+
+    server.script, endpoint = script, server.endpoint(preset="sglang")
+    arms = [Condition(name, endpoint, temperature=value, logprobs=2) for name, value in (("a", 1), ("b", 0.6))]
+    run = replay(chats(6), arms, store=store)
+    assert "logprobs_scaled" in warned(run)
+    assert "scaled by different temperatures" in str(analyses.divergence(run.frame(), baseline="a", candidate="b"))
+
+
+def test_what_is_excluded_is_said_and_can_come_back(chats, arms, server, store):
+    run = replay(chats(12), [*arms, replace(arms[0], name="c")], store=store)
+    whole, sent = run.score(Contains(), toolkit.TokenF1()), len(server.requests)
+    run.exclude(items=["c0", "c1"], conditions="c", metrics="token_f1")
+    scores = toolkit.open_run(store).scores()
+    assert (run.conditions, set(scores["metric"]), scores["item"].nunique()) == (["a", "b"], {"contains"}, 10)
+    assert "left out 2 of the items" in analyses.compare(scores, "a", "b").summary
+    assert len(replay(chats(12), arms, store=store).frame()) == 40
+    run.exclude()
+    assert run.scores().equals(whole)
+    assert len(server.requests) == sent
+    for wrong in ({"items": ["c99"]}, {"conditions": list("abc")}):
+        with pytest.raises(InputError):
+            run.exclude(**wrong)
