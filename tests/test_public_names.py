@@ -13,6 +13,7 @@ from unittest import mock
 from diptych import analyses, judges, toolkit
 from diptych.analyses.change.fidelity import Fidelity
 from diptych.analyses.change.verification import Verification
+from diptych.analyses.comparing.causes import Bisection
 from diptych.analyses.comparing.comparison import Flips, Ratio
 from diptych.judges.rubrics.parsing import Parse
 from diptych.toolkit.chat.run import ReplayRun
@@ -34,7 +35,7 @@ PINNED = Path(__file__).with_name("public_names.txt")
 RETURNED = [  # not exported, but users hold them
     *(Audit, Diff, Episode, Explorer, Flips, Forecast, Labeller, Live, Parse),
     *(PlayRun, Ratio, ReplayRun, SolveRun, Step, Turn, VerdictPanel),
-    *(Fidelity, ForcedRun, Verification),
+    *(Fidelity, Bisection, ForcedRun, Verification),
 ]
 RESULTS = [
     "Agreement",

@@ -30,6 +30,7 @@ from .scorers.intents import IntentMatch
 from .scorers.measures import CacheHitShare, Latency, OutputLength
 from .scorers.symptoms import Symptoms
 from .scorers.text import Contains, ExactMatch, TokenF1
+from .servers.bisecting import bisect
 from .servers.model import LocalModel
 from .servers.server import Server
 from .study.background import start
@@ -69,6 +70,7 @@ __all__ = [
     "TokenF1",
     "ToolCallMatch",
     "UnitTests",
+    "bisect",
     "clarification",
     "demo_conversations",
     "demo_problems",

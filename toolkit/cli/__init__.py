@@ -9,7 +9,7 @@ import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from . import compare, demo, diff, notebooks, report, run
+from . import bisect, compare, demo, diff, notebooks, report, run
 
 ERROR = 2
 SIGNALLED = 128  # plus the signal's number, as in a shell
@@ -27,7 +27,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         prog="diptych", description="I changed how a model is served or prompted. Did it matter?", allow_abbrev=False
     )
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
-    for module in (demo, run, diff, compare, report, notebooks):
+    for module in (demo, run, diff, bisect, compare, report, notebooks):
         name, summary = module.__name__.rpartition(".")[2], (module.__doc__ or "").splitlines()[0]
         command = commands.add_parser(name, help=summary, description=module.__doc__, allow_abbrev=False)
         module.add_arguments(command)

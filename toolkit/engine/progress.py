@@ -67,7 +67,7 @@ class Progress:
         NOTICES.reset(self._outer)
         self._notices.clear()
         if self.idle and self._shown and not (error or self._statuses or self._tally):
-            print(self.idle, file=sys.stdout if in_notebook() else sys.stderr, flush=True)
+            announce(self.idle)
         else:
             self.draw(last=True)
 
@@ -111,6 +111,11 @@ class Progress:
             self._display.display(bundle, raw=True)
         else:
             self._display.update(bundle, raw=True)
+
+
+def announce(text: str) -> None:
+    """Print a line of progress. A notebook would paint standard error red."""
+    print(text, file=sys.stdout if in_notebook() else sys.stderr, flush=True)
 
 
 def in_notebook() -> bool:

@@ -1,6 +1,7 @@
 """Loading the data that a study file names."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,8 @@ from ..core import check_int
 from ..engine.workload import Workload
 from ..files.settings import Setting
 from ..workloads import WORKLOADS
-from .arguments import arguments, located, name_of, parameters, path_of, typed
+from .arguments import Readers, arguments, located, name_of, parameters, path_of, typed
+from .plugins import Plugins
 
 
 def workloads_by_key() -> dict[str, type[Workload]]:
@@ -38,6 +40,12 @@ def read_data(setting: Setting, workload: type[Workload]) -> Sequence[Any]:
         for name in filter(own.get, workload.selections):
             data = getattr(data, name)() if own[name] is True else getattr(data, name)(own[name])
     return data
+
+
+def prompt_readers(plugins: Plugins) -> Readers:
+    """Return how to read the settings by which a condition changes the prompt."""
+    transform = partial(plugins.function, noun="transform", built_in={}, takes="messages")
+    return {"examples": read_examples, "tools": read_tools, "transform": transform}
 
 
 def read_examples(setting: Setting) -> Sequence[Any]:

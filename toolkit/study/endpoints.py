@@ -87,7 +87,7 @@ def _server(setting: Setting, used: bool) -> Endpoint:
         readers = {"command": id, "env": Setting.fields, "headers": _named_headers}
         arguments(setting, Server, "A server", readers, omit=["_folder"])
         return Endpoint(STAND_IN, "unused")
-    readers = {"command": read_words, "env": read_variables, "headers": _headers}
+    readers = {"command": read_words, "env": read_variables, "model": expanded, "headers": _headers}
     server = made(setting, Server, "A server", readers, _folder=folder_of(setting))
     with located(setting):
         api_key(server)

@@ -3,13 +3,14 @@
 import math
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from ...judges.judging.judge import Judge
+from ..chat.workload import replay
 from ..client.condition import endpoint_of, fingerprint
 from ..core import InputError, RowKey, check_number
 from ..core.html import brief, macros
@@ -17,6 +18,8 @@ from ..engine.plan import Plan
 from ..engine.planned import PlannedRequest
 from ..engine.run import Run
 from ..engine.workload import Workload
+from ..servers.bisecting import bisect, launches_ahead
+from ..servers.changes import Changes
 from ..store.database import is_begun
 from ..store.reader import UNFINISHED
 from ..store.traffic import read_usage
@@ -72,7 +75,8 @@ def forecast(
     """Estimate what a call would still send, given the arguments of `start`. It sends nothing and writes nothing.
 
     Args:
-        call: `replay`, `solve`, `play`, `run.score` with judges, `judge.evaluate` or `judge.prefer`.
+        call: `replay`, `solve`, `play`, `teacher_force`, `bisect`, `run.score` with judges,
+            `judge.evaluate` or `judge.prefer`.
         prices: Of a million prompt and a million completion tokens, such as (0.15, 0.6), in any currency. A dict
             gives them by condition or by model.
     """
@@ -82,6 +86,8 @@ def forecast(
         jobs, notes, repeats = [_planned(work, wanted.store)], _plan_notes(work.plan), work.plan.repeats
         reference, fixed = work.expected_replies, not work.run._has_moves
         may_end = bool(work.plan.early_stop or work.plan.token_budget)
+    elif wanted.function is bisect:
+        return _bisection(wanted, prices)
     else:
         jobs, notes = _judgings(wanted)
         reference, fixed, may_end, repeats = "", False, False, {}
@@ -96,6 +102,15 @@ def forecast(
                 row["cost"] = _cost(row, _price(prices, [name, repeats.get(name), model]) if model else (0, 0))
             parts[name].append({"stored": Amount(sum(each.usage.requests for each in own if each.usage), EXACT), **row})
     return _assembled(parts, notes, priced=prices is not None)
+
+
+def _bisection(call: Call, prices: Any) -> Forecast:
+    """Only the two ends are sure to run."""
+    given, changes = call.arguments, Changes(call.arguments["server"], call.arguments["changes"])
+    ends = [changes.condition(on) for on in ((), tuple(range(len(changes.names))))]
+    result = forecast(replay, given["conversations"], ends, given["samples"], given["store"], prices=prices)
+    ahead = f"{launches_ahead(changes)} The figures are for the first two, and each of the others is like them."
+    return replace(result, notes=(ahead, *result.notes))
 
 
 def _planned(work: Workload, store: Path | None) -> Planned:
@@ -120,8 +135,8 @@ def _judgings(call: Call) -> tuple[list[Planned], list[str]]:
         judges = [call.owner]
     else:
         raise InputError(
-            f"There is no forecast for {call.name}(). Pass replay, solve, play, run.score, judge.evaluate or "
-            "judge.prefer, and then its arguments."
+            f"There is no forecast for {call.name}(). Pass replay, solve, play, teacher_force, bisect, run.score, "
+            "judge.evaluate or judge.prefer, and then its arguments."
         )
     source = open_run(call.reads) if call.reads else call.arguments["source"]
     pair = (call.arguments["baseline"], call.arguments["candidate"]) if "baseline" in call.arguments else None

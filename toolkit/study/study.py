@@ -34,7 +34,7 @@ from .arguments import (
     refuse_keys,
     switch_of,
 )
-from .data import read_data, read_examples, read_tools, workloads_by_key
+from .data import prompt_readers, read_data, workloads_by_key
 from .endpoints import Endpoints
 from .plugins import Plugins
 from .scorers import Scoring, read_scorers, refuse_unfit
@@ -99,9 +99,12 @@ class Study:
         def policy(each: Setting) -> Any:
             return self._plugins.function(each, "policy", _POLICIES, "episode")
 
-        readers = {"endpoint": self.endpoints.get, "policy": policy, "fallback": policy}
-        readers |= {"examples": read_examples, "tools": read_tools}
-        readers["transform"] = lambda each: self._plugins.function(each, "transform", {}, "messages")
+        readers = {
+            "endpoint": self.endpoints.get,
+            "policy": policy,
+            "fallback": policy,
+            **prompt_readers(self._plugins),
+        }
         if setting.is_mapping:
             named = setting.fields().items()
             return [made(each, Condition, "A condition", readers, name=filled(each, name)) for name, each in named]

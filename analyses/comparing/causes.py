@@ -1,0 +1,169 @@
+"""The result of a bisection."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Self
+
+import pandas as pd
+
+from ..inference.causes import ALPHA, Combination, Search
+from . import wording
+from .comparison import Comparison
+from .gate import doubt, doubts
+from .markup import card_html, card_text, counted, one_line, p_text
+from .paired import compare
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_EFFECT = ["change", "difference", "low", "high", "p_value", "items", "confirmed"]
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Bisection:
+    """Which changes lower a score.
+
+    Attributes:
+        causes: The names of those that were confirmed.
+        launches: How many combinations were tried, the two ends and any that were skipped included.
+        effects: A row for each change that was tested: `change, difference, low, high, p_value, items, confirmed`.
+            The difference is what it adds to the other suspects. `p_value` is one-sided, with Holm's correction.
+        skipped: Why each combination that did not run was left out, by its name.
+        ends: All the changes against none, or None if no change would run.
+    """
+
+    summary: str
+    causes: list[str]
+    launches: int
+    effects: pd.DataFrame
+    skipped: dict[str, str]
+    ends: Comparison | None
+    warnings: tuple[str, ...]
+    _changes: Sequence[str] = field()
+    _table: pd.DataFrame = field()
+    _details: list[tuple[str, str]] = field()
+
+    @classmethod
+    def _of(
+        cls,
+        search: Search,
+        names: Sequence[str],
+        arms: Mapping[Combination, str],
+        skipped: Mapping[str, str],
+        scores: pd.DataFrame,
+        items: Sequence[str],
+    ) -> Self:
+        """`arms` names each launch's condition in the score table, and `items` are in the search's order."""
+        sealed = scores[scores["item"].isin(pd.Index(items)[search.sealed])]
+        ran = {on: compare(scores, arms[()], name) for on, name in arms.items() if on and name not in skipped}
+        ends = ran.get(search.everything)
+        tested = {
+            names[each.change]: (
+                each,
+                compare(sealed if each.sealed else scores, arms[each.without], arms[each.including]),
+            )
+            for each in search.trials
+        }
+        causes = {name: result for name, (trial, result) in tested.items() if trial.confirmed}
+        effects = [
+            (name, result.difference, result.low, result.high, trial.p_value, result.items, trial.confirmed)
+            for name, (trial, result) in tested.items()
+        ]
+        details = [("All changes", _evidence(ends, ends.p_value))] if ends else []
+        details += [(name, _evidence(result, tested[name][0].p_value)) for name, result in causes.items()]
+        if search.trials:
+            held_out = "bisection on half of the items, confirmed on the other half"
+            details.append(("Method", held_out if search.trials[0].sealed else "leaving out each change in turn"))
+        warned = doubts(text for each in (ends, *causes.values()) if each for text in each.warnings)
+        warnings = [doubt(name, f"{text}.") for name, text in warned.items()]
+        warnings += [f'Skipped "{name}": {_last_lines(reason)}' for name, reason in skipped.items()]
+        baseline = ends.baseline_mean if ends else float("nan")
+        rows = [
+            _row(name, [names[place] for place in on], ran.get(on), on == (), baseline) for on, name in arms.items()
+        ]
+        return cls(
+            summary=_summary(search, names, ends, list(causes), len(arms)),
+            causes=list(causes),
+            launches=len(arms),
+            effects=pd.DataFrame(effects, columns=_EFFECT),
+            skipped=dict(skipped),
+            ends=ends,
+            warnings=tuple(warnings),
+            _changes=names,
+            _table=pd.DataFrame(rows),
+            _details=details,
+        )
+
+    def frame(self) -> pd.DataFrame:
+        """Return a row for each launch, in order: `condition, changes, mean, difference, low, high`.
+
+        The difference is from no change, on all items. One that was skipped has none.
+        """
+        return self._table.copy()
+
+    def plot(self, *, ax: Axes | None = None) -> Axes:
+        """Draw each launch's difference from no change, under the changes that were on."""
+        from ..figures.launches import draw
+
+        return draw(self._table, self._changes, self.causes, self.ends.metric if self.ends else None, ax)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the findings as plain values."""
+        names = ("summary", "causes", "launches", "skipped", "warnings")
+        return {name: getattr(self, name) for name in names} | {"effects": self.effects.to_dict("records")}
+
+    def __repr__(self) -> str:
+        return card_text(self.summary, self._details, self.warnings)
+
+    def _repr_html_(self) -> str:
+        return card_html(self.summary, self._details, self.warnings)
+
+
+def _row(name: str, changes: list[str], result: Comparison | None, first: bool, baseline: float) -> dict[str, Any]:
+    values = (result.candidate_mean, result.difference, result.low, result.high) if result else [float("nan")] * 4
+    values = (baseline, 0.0, 0.0, 0.0) if first else values
+    return {
+        "condition": name,
+        "changes": changes,
+        **dict(zip(("mean", "difference", "low", "high"), values, strict=True)),
+    }
+
+
+def _evidence(result: Comparison, p_value: float) -> str:
+    change, interval = (
+        wording.amount(result, result.difference, signed=True),
+        wording.span(result, result.low, result.high),
+    )
+    return f"{change} (95% interval {interval}, {counted(result.items, 'item')}, p-value {p_text(p_value)})"
+
+
+def _summary(search: Search, names: Sequence[str], ends: Comparison | None, causes: list[str], launches: int) -> str:
+    if ends is None:
+        return "No cause was confirmed: none of the changes would run."
+    means = f"{wording.figure(ends, ends.baseline_mean)} → {wording.amount(ends, ends.candidate_mean)}"
+    together = "The last build" if search.ordered else "All the changes together"
+    left_out = [name for place, name in enumerate(names) if place not in search.everything]
+    rest = f" {_quoted(left_out)} would not run, and could not be tested." if left_out else ""
+    if search.p_value > ALPHA:
+        found = "did better" if ends.direction == "better" else "showed no loss beyond chance"
+        return one_line(f"No cause was confirmed. {together} {found} on {ends.metric}: {means}.{rest}")
+    cost = f"{together} took {ends.metric} from {means.replace('→', 'to')}. It took {launches} launches.{rest}"
+    if causes:
+        return one_line(f"{_quoted(causes)} {'is the cause' if len(causes) == 1 else 'are the causes'}. {cost}")
+    advice = "More items would give the tests more power."
+    if search.undecided:
+        advice = (
+            f"The loss begins among {_quoted([names[each] for each in search.undecided])}, which would not run apart."
+        )
+    return one_line(f"No cause was confirmed. {cost} {advice}")
+
+
+def _quoted(names: Sequence[str]) -> str:
+    *first, last = (f'"{name}"' for name in names)
+    return f"{', '.join(first)} and {last}" if first else last
+
+
+def _last_lines(reason: str) -> str:
+    return one_line(reason if len(reason) <= 400 else f"{reason[:100]} … {reason[-300:]}")
