@@ -72,7 +72,7 @@ def test_a_salt_keeps_conversations_out_of_the_cache(salt, vllm, store):
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_tool_call_is_read(stream, vllm, store):
     schema = {"type": "object", "properties": {"port": {"enum": ["Bergen"]}}, "required": ["port"]}
-    tool = {"name": "tide", "parameters": schema | {"additionalProperties": False}}
+    tool = {"name": "tide", "strict": True, "parameters": schema | {"additionalProperties": False}}
     choice = {"tool_choice": {"type": "function", "function": {"name": "tide"}}}
     arm = Condition("a", vllm, tools=[tool], stream=stream, extra=choice, temperature=0, max_tokens=40)
     [[call]] = replay([{"question": "When is high tide in Bergen?"}], [arm], store=store).frame()["tool_calls"]
@@ -83,7 +83,7 @@ def test_a_long_prompt_fails_its_row_and_a_cap_above_the_context_stops_the_arm(v
     run = replay([{"question": "word " * 2000}], [Condition("a", vllm, **GREEDY)], store=store)
     assert run.frame()[["status", "attempts"]].to_numpy().tolist() == [["context_overflow", 1]]
     with pytest.raises(EndpointError, match="Lower max_tokens="):
-        replay(QUESTIONS, [Condition("b", vllm, max_tokens=5000)], store=store)
+        replay(QUESTIONS, [Condition("b", vllm, max_tokens=5000)], store=store.with_name("cap.db"))
 
 
 def test_sampled_logprobs_show_no_kl_from_greedy_ones(vllm, store):

@@ -1,11 +1,11 @@
-"""The demo's conversations, generated from model-written patterns.
+"""The demo's conversations and tool requests, generated from model-written patterns.
 
-Each opens with a few facts and a question that takes common knowledge, then asks twice about what was said.
-No answer occurs in the message that asks for it, so repeating the question earns nothing.
+Each conversation opens with a few facts and a question that takes common knowledge, then asks twice about what was
+said. No answer occurs in the message that asks for it, so repeating the question earns nothing.
 """
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, TypeVar
 
 from ..conversations.dataset import Conversations
@@ -55,11 +55,25 @@ OPPOSITES = _pairs(
 )
 
 
-def demo_conversations() -> Conversations:
+TOOLS = {
+    "get_weather": ("Get the weather in a city.", {"city": "string"}),
+    "set_timer": ("Start a timer.", {"minutes": "integer"}),
+    "call_contact": ("Phone a contact.", {"name": "string"}),
+    "order_food": ("Order some food.", {"item": "string", "kilos": "integer"}),
+}
+PER_TOOL = 8
+
+
+def demo_conversations(tools: bool = False) -> Conversations:
     """Return 72 three-turn conversations that share one system prompt. Score them with `Contains`.
 
     The metadata column `family` is `travel`, `people`, `household` or `plans`.
+
+    Args:
+        tools: Return 32 one-line requests for four tools instead. Score them with `ToolCallMatch`.
     """
+    if tools:
+        return load_conversations(_tool_requests(), tools=[_schema(name, *each) for name, each in TOOLS.items()])
     families = {"travel": _travel, "people": _people, "household": _household, "plans": _plans}
     records: list[dict[str, Any]] = []
     for number in range(PER_FAMILY):
@@ -69,6 +83,29 @@ def demo_conversations() -> Conversations:
                 messages += [{"role": "user", "content": question}, {"role": "assistant", "content": answer}]
             records.append({"id": f"{family}-{number + 1:02}", "family": family, "messages": messages})
     return load_conversations(records)
+
+
+def _schema(name: str, description: str, types: dict[str, str]) -> dict[str, Any]:
+    properties = {field: {"type": kind} for field, kind in types.items()}
+    parameters = {"type": "object", "required": list(types), "properties": properties}
+    return {"name": name, "description": description, "parameters": parameters}
+
+
+def _tool_requests() -> Iterator[dict[str, Any]]:
+    for number in range(PER_TOOL):
+        city, minutes, name, food, kilos = CAPITALS[number][1], 3 + 4 * number, NAMES[number], FOODS[number], 2 + number
+        wordings = (
+            ("What is the weather in {city}?", "Is it raining in {city} right now?"),
+            ("Set a timer for {minutes} minutes.", "Start a countdown of {minutes} minutes, please."),
+            ("Call {name}.", "I need to phone {name} now."),
+            ("Order {kilos} kilos of {item}.", "Please get me {kilos} kilos of {item}."),
+        )
+        values = {"city": city, "minutes": minutes, "name": name, "item": food, "kilos": kilos}
+        for (tool, (_, types)), wording in zip(TOOLS.items(), wordings, strict=True):
+            call = {"name": tool, "arguments": {field: values[field] for field in types}}
+            asked = {"role": "user", "content": wording[number % 2].format(**values)}
+            messages = [asked, {"role": "assistant", "tool_calls": [call]}]
+            yield {"id": f"{tool}-{number + 1}", "family": "tools", "messages": messages}
 
 
 def _shuffled(choices: Sequence[T], *seed: object) -> list[T]:

@@ -1,17 +1,27 @@
-"""Run the main job on a small real model, or on your own server.
+"""Find what a 4-bit file changes in a small real model, or check your own server.
 
-With no --url, a private Ollama compares FP16 against FP16 again, against Q4_K_M and against a cache salt.
-With --url and --model, your server is compared against itself, with and without the salt.
+With no --url, a private Ollama serves Granite 4.0 350M, and F16 is compared with itself, with Q4_K_M and with a cache
+salt, on plain questions and on tool requests. With --url and --model, your server is compared with itself, with and
+without the salt. Running it again resumes.
 """
 
 import argparse
 import hashlib
+import sys
 from contextlib import ExitStack
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+if TYPE_CHECKING:
+    from ..client.endpoint import Endpoint
+    from ..conversations.dataset import Conversations
+
+MODEL = "ibm-granite/granite-4.0-350m"
 MARGIN = 0.1
-MAX_TOKENS = 16
+QUESTIONS = 32
+MAX_TOKENS, PLAIN_MAX_TOKENS = 48, 16
 OWN_SERVER_MAX_TOKENS = 1024  # room for a model that thinks before it answers
+Arms = list[tuple[str, "Endpoint", str | None]]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--model", help="its model's name; with no --url, a Hugging Face name or a folder")
     parser.add_argument("--api-key-env", metavar="NAME", help="the environment variable that holds its key")
     parser.add_argument("--max-tokens", type=int, help=f"default: {MAX_TOKENS}, or {OWN_SERVER_MAX_TOKENS} with --url")
-    parser.add_argument("--conversations", type=int, metavar="N", help="use only the first N conversations")
+    parser.add_argument("--conversations", type=int, metavar="N", help="use only N plain conversations, of three turns")
     parser.add_argument(
         "-o", "--output", type=Path, default=Path("diptych-demo"), metavar="FOLDER", help="default: diptych-demo"
     )
@@ -31,30 +41,69 @@ def run(options: argparse.Namespace) -> int:
 
     if options.url and not options.model:
         raise toolkit.InputError("--url needs --model: the name that your server knows the model by.")
-    conversations = toolkit.demo_conversations()
     if options.conversations is not None:
-        conversations = conversations[: check_int("--conversations", options.conversations, least=2)]
-    default_cap = OWN_SERVER_MAX_TOKENS if options.url else MAX_TOKENS
-    cap = default_cap if options.max_tokens is None else options.max_tokens
+        check_int("--conversations", options.conversations, least=2)
     # Other options get a store of their own, since a store refuses changed settings.
     custom = (options.url, options.model, options.max_tokens, options.conversations)
-    name = "demo" if custom == (None,) * 4 else f"demo-{hashlib.sha256(repr(custom).encode()).hexdigest()[:6]}"
+    suffix = "" if custom == (None,) * 4 else f"-{hashlib.sha256(repr(custom).encode()).hexdigest()[:6]}"
+    # A store named "demo" holds version 0.1's demo, which is also what runs where Granite can't be had.
+    plain_store = options.output / f"demo{suffix}.db"
+    plain = plain_store.exists()
 
     with ExitStack() as stack:
         if options.url:
             endpoint = toolkit.Endpoint(options.url, model=options.model, api_key_env=options.api_key_env)
             arms = [("plain", endpoint, None), ("salted", endpoint, "suffix")]
+        elif plain:
+            print(f"{plain_store} holds a demo with no tool requests, which goes on. For a new one, pass -o FOLDER.")
+            arms = _local_arms(options.model, stack)
         else:
-            local = stack.enter_context(toolkit.LocalModel(options.model) if options.model else toolkit.LocalModel())
-            f16, q4 = local.endpoint("F16"), local.endpoint("Q4_K_M")
-            arms = [("f16", f16, None), ("q4_k_m", q4, None), ("f16 salted", f16, "suffix")]
+            try:
+                arms = _local_arms(options.model or MODEL, stack)
+            except (toolkit.EndpointError, toolkit.InputError) as error:
+                if options.model or "conda install" in str(error):
+                    raise
+                print(
+                    f"{error}\nGranite cannot be had, so the demo uses SmolLM2, which calls no tools.", file=sys.stderr
+                )
+                arms, plain = _local_arms(None, stack), True
+        usual_cap = OWN_SERVER_MAX_TOKENS if options.url else PLAIN_MAX_TOKENS if plain else MAX_TOKENS
+        cap = usual_cap if options.max_tokens is None else options.max_tokens
         conditions = [toolkit.Condition(arm, at, temperature=0, max_tokens=cap, salt=salt) for arm, at, salt in arms]
-        replayed = toolkit.replay(conversations, conditions, store=options.output / f"{name}.db", noise_floor=True)
+        conversations = _conversations(options, plain, arms[0][1])
+        store = plain_store if plain else options.output / f"finding{suffix}.db"
+        print(f"The margin is ±{MARGIN}, and is recorded before anything is sent.", flush=True)
+        replayed = toolkit.replay(conversations, conditions, store=store, noise_floor=True, margin=MARGIN)
 
-    print(f"\n{replayed}\n", flush=True)
-    scores = replayed.score(toolkit.Contains())
+    calls = any(each.tools for each in conversations)
+    scores = replayed.score(toolkit.Contains(), *([toolkit.ToolCallMatch()] if calls else []))
+    found = toolkit.diff(replayed, margin=MARGIN)
+    print(f"\n{found}")
+    report = found.save(store.with_suffix(".html"))
     results = analyses.compare_many(scores, baseline=conditions[0].name, margin=MARGIN)
-    print(results, *(result.summary for result in results), sep="\n\n")
-    figure = analyses.save_figure(results.plot(), options.output / f"{name}.png")
-    print(f"\nThe figure is {figure}, and every reply is in {options.output / f'{name}.db'}.")
+    figure = analyses.save_figure(results.plot(), store.with_suffix(".png"))
+    print(f"\nThe report is {report}, the figure is {figure}, and every reply is in {store}.")
     return 0
+
+
+def _local_arms(model: str | None, stack: ExitStack) -> Arms:
+    from ..servers.model import LocalModel
+
+    local = stack.enter_context(LocalModel(model) if model else LocalModel())
+    f16, q4 = local.endpoint("F16"), local.endpoint("Q4_K_M")
+    return [("f16", f16, None), ("q4_k_m", q4, None), ("f16 salted", f16, "suffix")]
+
+
+def _conversations(options: argparse.Namespace, plain: bool, endpoint: "Endpoint") -> "Conversations":
+    from ..chat.demo import demo_conversations
+    from ..conversations.dataset import Conversations
+
+    if plain or options.conversations is not None:
+        return demo_conversations()[: options.conversations]
+    questions = demo_conversations()[:QUESTIONS].first_turns(1)
+    if options.url:
+        print(f"{(found := endpoint.probe()).to_string(index=False)}\n")
+        if (found.loc[found["feature"] == "tools", "supported"] == "no").any():
+            print("The server does not show the model its tools, so the tool requests are left out.")
+            return questions
+    return Conversations([*questions, *demo_conversations(tools=True)])
