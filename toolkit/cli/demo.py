@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 MODEL = "ibm-granite/granite-4.0-350m"
 MARGIN = 0.1
 QUESTIONS = 32
+MOST_THREADS = 8
 MAX_TOKENS, PLAIN_MAX_TOKENS = 48, 16
 OWN_SERVER_MAX_TOKENS = 1024  # room for a model that thinks before it answers
 Arms = list[tuple[str, "Endpoint", str | None]]
@@ -73,7 +74,8 @@ def run(options: argparse.Namespace) -> int:
         conversations = _conversations(options, plain, arms[0][1])
         store = plain_store if plain else options.output / f"finding{suffix}.db"
         print(f"The margin is ±{MARGIN}, and is recorded before anything is sent.", flush=True)
-        replayed = toolkit.replay(conversations, conditions, store=store, noise_floor=True, margin=MARGIN)
+        order = "interleaved" if options.url else "sequential"
+        replayed = toolkit.replay(conversations, conditions, store=store, noise_floor=True, margin=MARGIN, order=order)
 
     calls = any(each.tools for each in conversations)
     scores = replayed.score(toolkit.Contains(), *([toolkit.ToolCallMatch()] if calls else []))
@@ -87,9 +89,10 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _local_arms(model: str | None, stack: ExitStack) -> Arms:
-    from ..servers.model import LocalModel
+    from ..servers.model import DEFAULT_MODEL, LocalModel, physical_cores
 
-    local = stack.enter_context(LocalModel(model) if model else LocalModel())
+    # The arms take turns, so each may have every core.
+    local = stack.enter_context(LocalModel(model or DEFAULT_MODEL, threads=min(physical_cores(), MOST_THREADS)))
     f16, q4 = local.endpoint("F16"), local.endpoint("Q4_K_M")
     return [("f16", f16, None), ("q4_k_m", q4, None), ("f16 salted", f16, "suffix")]
 

@@ -101,7 +101,7 @@ def examine(key: RowKey, prompt: Prompt, reply: Reply) -> Examined:
         "language_switch": language_switch(words, prompt),
         "garbled": garbled(text, words, prompt, cut_off),
         "empty": not made and not text.strip() and _emptiness(reply),
-        "cut_off": cut_off and f"It ends: …{brief((made[-1][1] if made else text or reply.reasoning)[-80:])}",
+        "cut_off": cut_off and _ending(made[-1][1] if made else text or reply.reasoning),
     }
     shown = {name: brief(evidence, 200) for name, evidence in found.items() if evidence}
     return Examined(key, shown, None if expected is None else bool(expected), bool(made), bool(prompt.tools))
@@ -168,6 +168,10 @@ def _validator(schema: str) -> Any:
     from referencing import Registry
 
     return Draft202012Validator(json.loads(schema), registry=Registry())  # the default registry would follow a URL
+
+
+def _ending(text: str) -> str:
+    return f"It ends: …{brief(text[-80:])}" if text.strip() else "The limit came before any text"
 
 
 def _emptiness(reply: Reply) -> str:

@@ -62,7 +62,7 @@ class LocalModel(Shown):
         self._preset, self._server = server, SERVERS[server]
         self._context = _count("context", context)
         self._parallel = _count("parallel", parallel)
-        self._threads = _count("threads", max(1, _cores() // 2) if threads is None else threads)
+        self._threads = _count("threads", max(1, physical_cores() // 2) if threads is None else threads)
         self._template = _template_text(template)
         self._editions = Editions(Source.of(model))
         self._serving: dict[str, _Serving] = {}
@@ -192,7 +192,8 @@ def _count(name: str, value: int) -> int:
     return value
 
 
-def _cores() -> int:
+def physical_cores() -> int:
+    """Return the cores that this process may use. A second thread on a core only slows a model."""
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return min(allowed, psutil.cpu_count(logical=False) or allowed)
 

@@ -69,6 +69,8 @@ def _settings(arm: Arm) -> dict[str, Any]:
 
 
 def _value(settings: dict[str, Any], key: str) -> str:
+    if key == "bits_per_weight" and isinstance(settings.get(key), float):
+        return f"{settings[key]:.3g}"
     return brief(json.dumps(public({key: settings[key]})[key], ensure_ascii=False), 80) if key in settings else "unset"
 
 
