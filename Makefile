@@ -7,7 +7,7 @@ DEV := .venv/.ready-dev
 QUICK_TESTS := $(BIN)/python -m pytest -m "not model and not slow" --numprocesses 2 --dist loadfile
 VLLM := .venv-vllm
 
-.PHONY: env demo quick test test-vllm lint lab
+.PHONY: env demo quick test test-vllm lint docs lab
 
 env: $(READY)
 
@@ -36,6 +36,9 @@ lint: $(DEV)
 	$(BIN)/ruff format --check .
 	$(BIN)/lint-imports --no-cache --no-logo
 	$(BIN)/pyright --pythonpath $(BIN)/python
+
+docs: $(DEV)
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
 
 lab: env
 	$(BIN)/jupyter lab --ip=127.0.0.1 --LabApp.news_url=None --LabApp.extension_manager=readonly \

@@ -1,4 +1,4 @@
-"""Measure how often the intervals and verdicts are wrong, and print the tables of docs/error-rates.md.
+"""Measure how often the intervals and verdicts are wrong, and print the tables of docs/measurements.md.
 
     python benchmarks/coverage.py [--runs 500]
 

@@ -1,4 +1,4 @@
-"""Teacher forcing's figures in docs/teacher-forcing.md.
+"""Teacher forcing's figures in docs/measurements.md.
 
 python benchmarks/teacher_forcing.py size [TOKENS]        bytes a token, and the cost of run.fidelity()
 python benchmarks/teacher_forcing.py llama GSM8K.jsonl    our figures beside llama-perplexity's

@@ -62,6 +62,14 @@ def mmd_test(
         shared_seed: Pass True if a condition set `seed=`. Sample i then has one seed for every prompt, so it counts
             once, not once per item, and the test needs at least 6 samples. By default, the column of that name tells.
         seed: Seeds the permutations.
+
+    The kernel is the share of character positions at which two replies agree, with a prompt's replies padded to the
+    longest. The statistic is the unbiased squared maximum mean discrepancy within a prompt, averaged over an item's
+    prompts and then over items.
+
+    Sample i has the same seed in both arms, which makes those two replies alike whether or not anything changed. So
+    they are never compared with each other, and each of the 1,999 permutations only swaps them between the arms. A
+    sample's turns are swapped together.
     """
     first, second = read_arms(replies, baseline, candidate)
     pairs = paired(first, second)

@@ -127,6 +127,38 @@ def divergence(
         floor: The A/A arm, which repeats the baseline or the candidate. By default, the one that `repeat_of` names.
         confidence: The intervals' coverage. One minus it is the level of the test.
         seed: Seeds the sign-flip test.
+
+    The measures are:
+
+    - `identical`: Share of replies with the same content, reasoning and tool calls. Call ids are ignored.
+    - `first_difference`: Position of the first differing token, from 1. Identical replies count as their length plus 1,
+      so read it beside the floor.
+    - `top_token_agreement`: Share of positions at which the two arms' likeliest token is the same.
+    - `kl`: A lower bound on KL(baseline ‖ candidate), in nats per token.
+
+    The last two cover the shared prefix, up to and including the first differing token. After it the arms have
+    different contexts. With live history that is also so for later turns, so use recorded history. Replies and tokens
+    are pooled within an item, and items count equally. Without log-probabilities, a measure is missing and its `note`
+    says so.
+
+    Servers list only the top k tokens, so `kl` is the part of the divergence that those lists prove. The true value is
+    at least as large. Tokens in both lists count exactly. For all others, the larger of two lower bounds is taken:
+
+    - Pool them into one token.
+    - Give a token that one list lacks the closest probability that it could have there, which is no more than that
+      list's smallest entry or its unlisted mass.
+
+    A token whose text doesn't identify it, such as part of a UTF-8 character, goes into the pool. Compare only arms
+    with one tokenizer and the same k, on servers that report log-probabilities at the same stage of sampling.
+
+    Each measure is tested against the floor by flipping the signs of the items' differences, on the requests that all
+    three arms answered. The p-values are two-sided, with Holm's correction over the measures. `exceeds_floor` is true
+    when one is below 0.05 and the candidate is the more changed. Use at least 8 items. False means "not shown", never
+    "the same".
+
+    Intervals are those of `analyses.compare`, so 20 identical replies don't give [1, 1]. KL has no upper limit, so its
+    interval is approximate, and guarded by one more item at twice the largest seen. If every item's KL is 0, the upper
+    end is infinite.
     """
     alpha, seed = error_rate(confidence), whole("seed", seed, 0)
     first, second = read_arms(replies, baseline, candidate)

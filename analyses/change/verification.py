@@ -3,13 +3,16 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
 from ..comparing.markup import counted, one_line, percent, table_html, table_text
 from .fidelity import corrected_tests, lead_html, p_clause
 from .pooling import Pooled, by_item, pooled_in, pooled_share, pooled_size, share_text, size_text
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -45,6 +48,12 @@ class Verification:
         else:
             closing = f"Only the trusted server's own replies were forced: {self._counts(self._table.iloc[0])}."
         return one_line(" ".join([*told, closing, *self._notes]))
+
+    def plot(self, *, ax: "Axes | None" = None) -> "Axes":
+        """Draw the share of each arm's tokens that the trusted server would have chosen."""
+        from ..figures.verification import draw
+
+        return draw(self.frame(), self.trusted, self.floor, self.confidence, ax)
 
     def _counts(self, row: pd.Series) -> str:
         tokens = int(row["tokens"])

@@ -60,6 +60,31 @@ def compare(
             interval of version 0.1, which also stands in where the range is unknown.
         scope: "items" asks about items like these. "benchmark" asks only about these very items, run again, and
             is far narrower on long conversations.
+
+    The table's further columns:
+
+    - `case`, `turn`: Parts of an item. The arms are paired on them.
+    - `sample`, `rollout`: Repeats of a turn, and of a sample's judging. The arms may have different numbers.
+    - `metric`: Needed if the table has several. Two metrics are never averaged together.
+    - `status`: `ok`; `unscorable`, which is no failure; `pending`, `cancelled` or `unscored`, which leave the verdict
+      `inconclusive`; or any other word, as a kind of failure.
+    - `unit`: Such as `s`. It is shown, and the metric is then never assumed to lie in [0, 1].
+    - `bounds`: The metric's range, as in `1 to 5`: the default for the argument of that name. A judge fills it in.
+    - `higher_is_better`: The default for the argument of that name. With neither, results say only "higher" and
+      "lower", except of a unitless score from 0 to 1.
+    - `caveat`: Text that goes into the result's `warnings`.
+    - `planned_looks`, `unplanned_looks`, `run_order`: A run's plan for stopping early, the looks outside it, and each
+      item's place in the run.
+    - `repeat_of`: On an A/A arm, the arm that it repeats.
+    - `live_history`, `shared_seed`: True if later turns saw the model's own replies, or if one seed served all prompts.
+      The benchmark scope reads them.
+
+    Duplicate rows are refused, with one exception: if the table has no `case`, `turn`, `sample` or `rollout` column,
+    and most items repeat equally often in both arms, the repeats are averaged with a warning.
+
+    `success`, `succeeded`, `completed`, `done`, `pass` and `passed` mean `ok`, in any letter case. In a table that has
+    `pass` or `passed`, the words `fail`, `failed` and `failure` are wrong answers, and their scores count. In any other
+    table they are failed requests, and one that has a score is refused, because it could mean either.
     """
     options = Options(confidence, weight, failures, bootstrap, resamples, seed, interval, scope)
     frame, arms = checked(scores), (str(baseline), str(candidate))

@@ -25,6 +25,18 @@ def plan_looks(items: int, looks: int = 5) -> tuple[int, ...]:
 
     Fix them, and a random order of the items, before any result is seen. A small study gets fewer looks, so that
     each adds at least two items.
+
+    The error rate is spent by Lan and DeMets' method, in proportion to the square of the share of items seen.
+    Five even looks have the z bounds 3.090, 2.714, 2.473, 2.280 and 2.114, and need about 6% more items for the
+    same power. The p-value is a repeated one: compare it with 0.05 at any look.
+
+    - The current look: The one that the two arms' item count has reached. Failed and unscorable items count; items not
+      yet started do not.
+    - The count matches no look: The last look passed is used (the first, if none is), and the result is flagged as an
+      `unplanned_look`.
+    - `unplanned_looks` is above 0: Items were added after a result was seen. The result is flagged, and not corrected.
+    - Slices: `compare_many(by=)` takes the look from the whole table. A table that you filter yourself looks like an
+      earlier or an unplanned look.
     """
     items = whole("items", items, 1)
     looks = max(1, min(whole("looks", looks, 1, MOST_LOOKS), items // 2))

@@ -172,6 +172,19 @@ def agreement(
         labels: Every possible label, lowest first. Ordinal words need it. By default, those that were used.
         confidence: The intervals' coverage.
         seed: Seeds the bootstrap.
+
+    Each `condition` is rated apart too, unless every rater keeps to one. Where numbers and text are mixed, "1" is 1,
+    but labels that differ in case stay different. The ratio level takes at most 1,000 distinct labels.
+
+    When one label is far the commonest, kappa and alpha can be near 0 although raters nearly always agree: the table
+    `[[118, 5], [2, 0]]` has a kappa of −0.02 and an AC1 of 0.94. Kappa is right that the raters never agree on the rare
+    label, so report both. AC1 depends on the number of possible labels; pass `labels=` if some went unused.
+
+    An ordinary bootstrap gives [1, 1] when raters agree on every item, however few. Diptych uses Rubin's Bayesian
+    bootstrap of items (2,000 draws) with one more item: for each end, the kind of full agreement or disagreement that
+    pushes that end furthest. For two raters' raw agreement this is the Clopper-Pearson interval, up to sampling error.
+    For the other coefficients it rests on simulation, not proof. Row order and the names of items, raters and nominal
+    labels don't change it.
     """
     error_rate(confidence)
     return _measure(read_ratings(ratings, level, labels), confidence, whole("seed", seed, 0))

@@ -63,6 +63,20 @@ class Judge(Shown):
         temperature, max_tokens, extra: As in `Condition`.
         seed: Every request's own seed is made from it. Another one gives fresh rollouts.
         cluster: The address of a running Ray cluster, or "auto", whose workers then send the requests.
+
+    The transcript is fenced by marks that hold its own hash, so no text can close the fence or forge a message. If most
+    reflections fail, the first answers' vote stands, and `basis` says so. Several rollouts at temperature 0 are
+    refused.
+
+    With "logprobs":
+
+    - The scored fields must be booleans or enums whose choices begin with different tokens.
+    - The probabilities are scaled to sum to 1 over the choices. `low` and `high` are no confidence interval here: they
+      allow for the tokens that the server did not list. If they lie over 0.2 apart, a warning says so.
+    - They are conditional on all that the judge wrote before. After a reason they are often near 0 or 1, whatever
+      another rollout would say, so put the choice first or alone.
+    - A server that returns no log-probabilities is an error. 20 alternatives are asked for; for a server that allows
+      fewer, pass `extra={"top_logprobs": 5}`.
     """
 
     rubric: Rubric
@@ -108,6 +122,17 @@ class Judge(Shown):
         """Judge a run, or transcripts in anything that `load_conversations` takes. Calling it again resumes.
 
         A run's judgements go into its own store. Transcripts' go into `store`, or else a new file in the cache.
+
+        A stored call is reused if its request, its rollout number and the judge model are all the same, so going from 5
+        rollouts to 20 costs 15. Arms that gave the same reply to the same turn share their rollouts: each lists them,
+        and they are paid for once. Another `seed=` gives fresh rollouts. `merge_runs` carries the calls over.
+
+        The model is known by its name and URL, since two servers may give one name to different weights. So a server
+        that moves, or gains a replica, is a new judge, and everything is sent again. To avoid that, name the weights
+        from the first judging on, with `Endpoint(..., facts={"sha256": "..."})`. A `LocalModel` does so itself.
+
+        A judge may work beside a live run, and may be the scorer of an `EarlyStop`. Two judges of one store take turns.
+        Give each its own `name=`: the latest judging under a name is the one that `open_judgements` shows.
         """
         if isinstance(source, str | os.PathLike) and is_store(Path(source).expanduser()):
             source = open_run(source)

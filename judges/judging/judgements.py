@@ -125,6 +125,23 @@ class Judgements:
         """Return each reply's chance of each value, as `vote_distribution` and `reflection_distribution` give it.
 
         `vote` is the size of the vote to predict: by default the judge's own. `method` says how a row was estimated.
+
+        - `method`: `sampled`, `reflection` or `logprobs`. None ever stands in for another.
+        - `value`, `count`: Each choice, or each number that was given.
+        - `probability`, `low`, `high`: The chance that one valid rollout gives it, with the Clopper-Pearson interval.
+        - `vote_probability`, `vote_low`, `vote_high`: The chance that it wins a vote of `vote=` valid rollouts
+          outright. For a number, that it is the median.
+        - `vote_tie`: The chance that no value wins outright.
+        - `entropy`: Of one rollout, in bits.
+        - `valid`, `failed`, `failure_rate`, `failure_low`, `failure_high`: The rollouts with and without a value, and
+          the rate's interval.
+        - `at_least`, `at_most`: The value's share of all rollouts, had none or all of the failed ones given it.
+
+        A vote is surer than a rollout: 0.70 for one is 0.84 for a vote of 5. The vote's chance is exact given the
+        estimated shares, and its interval follows from the rollout's.
+
+        If no two rollouts on any reply differ by a single character, the server may not be sampling. Each reply's
+        rollouts then count as one in the intervals, and a warning says so.
         """
         self._refuse_stopped_votes()
         chosen, alpha, copies = self._field(field), error_rate(confidence), are_copies(self._rollouts)

@@ -44,6 +44,20 @@ class Rubric:
         scores: For each field to score: each choice's points, or "median" or "mean" for a number.
         reference: Whether the recorded answer is "optional" (shown if there is one), "required" or "hidden".
         higher_is_better: False for a rubric that looks for a fault.
+
+    The schema is JSON Schema 2020-12 for an object, of up to 100,000 characters, 50 levels and 20,000 values.
+    References count as written out, must stay within it, and may not loop. A choice worth None makes the reply
+    `unscorable`. With no `scores`, every required choice and number is scored, or every optional one if none is
+    required. Nested values and text are kept, and not voted on.
+
+    - A boolean, or the pair yes/no, true/false, pass/fail, correct/incorrect or match/no match: 1 or 0.
+    - Any other choice: A metric for each choice, `<name>.<field>=<choice>`, which is 1 or 0.
+    - A number, or an enum of numbers: The median, on its own scale. Give it a `minimum` and a `maximum`: `compare`
+      needs them for equivalence.
+
+    Messages are cited as `[M3]` or `[M3: "its exact words"]`. `M3` is the third message of the conversation, `REF` is
+    the reference, and `A1` and `B1` begin the two sides of a pair. Each citation becomes `{"message", "quote",
+    "found"}`. One that is not in what the judge saw is flagged, and the verdict still counts.
     """
 
     text: str
@@ -77,6 +91,18 @@ class Rubric:
 
         The result has `output`, a dict or None; the `reason` if it is None; and the `repairs` that were made.
         A verdict that is only a copy of one in `transcript` does not count.
+
+        - The verdict is the last JSON object that has one of the schema's keys: bare, in a code fence or in
+          `<response>` tags. Reasoning in `<think>` tags is set aside. If the last verdict is unsound, no earlier draft
+          stands in for it.
+        - Valid JSON that fits the schema is never altered. Otherwise punctuation is mended with
+          [json-repair](https://github.com/mangiucugna/json_repair), as are a choice's letter case and a number or
+          boolean in quotes. Each is listed in `repairs`.
+        - There is no verdict in a reply that was cut off, an unclosed object, NaN, a key given twice in conflict, a
+          value that a repair would have to guess, or a reply of over 1,048,576 characters.
+        - A copy of a verdict that stands in the transcript does not count, even with other quotes or its keys in
+          another order. The exception is a schema with no free text, when the verdict is the whole reply: there the
+          judge's own can be the same by chance.
         """
         return parse(reply, finish_reason, self._fields, validator(dict(self.schema or {})), transcript)
 

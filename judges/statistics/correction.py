@@ -94,6 +94,14 @@ def corrected_mean(
         labels: The true `score` of the replies of a *random* subset of the items, on the judge's scale. They need
             `item`, and whichever of `condition, case, turn, sample` it takes to name one reply.
         metric, bounds: As in `analyses.compare`.
+
+    - Label all of a chosen item's turns, or random ones. Where the judge would widen the interval, its weight is 0.
+    - Replies on which the judge failed stay in, and the labels make up for them. Add no item because the judge failed
+      on it.
+    - The interval allows for unlabelled items on which the judge is wholly wrong, so a few labels that all agree with
+      it don't pass for proof.
+    - To correct a win rate, pass `result.judgements.scores()` and the candidate's name, with each pair labelled 1, 0.5
+      or 0 for the candidate.
     """
     return _corrected(scores, labels, (str(condition),), metric, bounds, confidence, None)
 

@@ -49,6 +49,12 @@ def reflection_distribution(
         first: N, the number of first answers that the subsets were drawn from.
         subset_size: How many first answers a subset holds.
         choices: Every possible choice. Leave it out for numbers.
+
+    It costs N + C × R rollouts a reply. Reflections share subsets, and subsets share first answers, so they are far
+    from independent. The interval is a score interval that takes Hoeffding's bound for the shared first answers, and
+    credits repeats only with the variance seen within subsets. If the first answers decide everything, it is as wide as
+    one from about 1 / (k/N + 1/C) independent rollouts, so spend on N and C before R. Reflection rows have no vote
+    columns.
     """
     overlap = whole("subset_size", subset_size, 1, whole("first", first, 1)) / first
     subsets = [_answers(subset, choices) for subset in reflections] or [_answers([], choices)]

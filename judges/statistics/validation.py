@@ -99,6 +99,8 @@ def validate(
         labels: `item` and `label`, and whichever of `condition, case, turn, sample` it takes to name one reply.
             Several rows for a reply are several raters, whose majority counts.
         failures: Whether a failed verdict is "wrong", is left out ("drop"), or counts as the label "tie".
+
+    Raters who split evenly are left out. A tied vote equals only the label "tie".
     """
     choice("failures", failures, tuple(_FAILURES))
     verdicts, labels = (

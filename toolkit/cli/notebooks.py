@@ -9,7 +9,7 @@ from pathlib import Path
 
 # The two folders stand beside `toolkit`, in a checkout and in an installed package alike.
 SOURCE = Path(__file__).parents[2]
-PATTERNS = ("notebooks/*.ipynb", "notebooks/*.csv", "notebooks/*.yaml", "docs/*.md", "docs/*.png")
+PATTERNS = ("notebooks/*.ipynb", "notebooks/*.csv", "notebooks/*.yaml", "docs/**/*.md", "docs/images/*.png")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -58,6 +58,16 @@ def load_problems(path: Any, *, split: str | None = None) -> list[Problem]:
         path: "humaneval", "mbpp" or "mbpp-sanitized", which are downloaded once and checked against their hashes;
             or a file, a DataFrame, or a list of records or of problems.
         split: Keep only this split: MBPP's "test", "validation", "train" or "prompt", or a value of a `split` field.
+
+    Unfinished code, as in HumanEval, needs `prompt`, `entry_point` and `test`, which defines `check(candidate)` or
+    holds asserts. It may have `task_id` and `canonical_solution`. A task in words, as in MBPP, needs `text` or
+    `prompt`, and `test_list`. It may have `task_id`, `code`, `entry_point`, `test_imports` and `test_setup_code`.
+
+    Tests that could not fail are refused, such as a comparison with no `assert`, or a `test_` function that nothing
+    calls.
+
+    Other fields become columns of the score table, and `split=` also selects by a `split` field. MBPP's
+    `challenge_test_list` is not run. Ids are text, so MBPP's first test problem is `"11"`.
     """
     source = benchmark_file(path) if is_benchmark(path) else path
     problems: dict[str, Problem] = {}

@@ -54,6 +54,22 @@ def import_solutions(
         model: The model's name, by which the audit finds arms that differ only in their prompting.
         column: The column that holds the replies, where its name is unusual or several could.
         partial: Count problems that have no reply as failed requests, in place of refusing the source.
+
+    The columns are:
+
+    - `task_id` or `item`: The problem. Its rows are its samples, unless a `sample` column numbers them.
+    - `reply`, `completion_raw`, `completion`, `content`, `solution`, `response` or `output`: The reply, unless
+      `column=` names another. The first two win. If the table has several of the rest, or `solution` holds the
+      references, `column=` is required.
+    - `condition`: The arm, in place of `name=`.
+    - `prompting`: `chat` or `raw`, in place of `mode=`. Under `chat`, the default, a bare body still continues the
+      prompt.
+    - `finish_reason`: `length` if the token limit ended the reply.
+    - `passed`: Another harness's verdict, which the audit holds against its own.
+
+    A null reply or an empty CSV cell is a failed request, not a wrong answer. A source that lacks some of the problems
+    is refused: pass only those that were run, or `partial=True`. The `prompt` of an imported reply's grade is Diptych's
+    wording, since the file does not say what was sent.
     """
     check_choice("mode", mode, (None, *MODES))
     known = {problem.id: problem for problem in load_problems(problems)}

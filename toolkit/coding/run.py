@@ -75,6 +75,38 @@ class SolveRun(Run):
             published: A pass@1 from 0 to 1 that was expected of each arm, or a dict of them by condition.
             reruns: How often to run each failure again, with other seeds.
             cluster: A Ray cluster on which to run the programs, in place of that of `tests`.
+
+        A fault is found by these checks:
+
+        - `references`: A reference solution fails: bare, in a code block, without the prompt's imports and helpers, or
+          after a wrong draft.
+        - `broken solutions`: A function passes that returns nothing, exits with status 0, or returns an object equal to
+          anything.
+        - `extraction`: The audited strategy fails a reply that `robust` passes, or another strategy has a higher
+          pass@1.
+        - `limits`: `seconds` or `memory_mb` is below its default, and a failure passes at the default.
+        - `recorded verdicts`: Imported verdicts match a naive strategy.
+        - `flaky`: A failure passes in one of `reruns` more runs, each with other seeds for `random` and the order of
+          sets, and then under the first seed too. If it needs another seed, the outcome is `unknown`.
+        - `harness errors`: A reply has no grade.
+        - `failed requests`: A request has no reply. The finding gives the share that has one.
+
+        `suspect failures` is `unknown`, never a fault, since the model may be to blame. It lists a `NameError` for
+        something that the prompt or the reply defines, code or a fence that was cut off, prose where code was expected,
+        an empty reply, a missing package, and a limit that was reached.
+
+        Published minus measured is split into four parts that add up to it, in this order:
+
+        - `harness`: What the same replies gain under the arm's best strategy, with limits no lower than the defaults.
+        - `prompting`: What an arm with the other `prompting=` gains beyond that, if it does better. It must have the
+          same model and settings, stop sequences aside. With no such arm it is NaN. Imported arms need `model=`.
+        - `noise`: As much of the rest as lies within the 95% interval of that best score.
+        - `left`: What nothing here explains: the weights, the prompt's wording, the token cap, or another edition of
+          the problems.
+
+        The parts cover only the requests that have a grade. If any has none, the `published score` finding is
+        `unknown`. The interval treats the problems as a sample, and the parts are point estimates. Imported verdicts
+        match a naive strategy if it has at most half as many disagreements with them as `robust` has.
         """
         tests = _checked(tests or last_used(self.path))
         return audit(self.path, tests if cluster is None else replace(tests, cluster=cluster), published, reruns)

@@ -86,6 +86,26 @@ def solve(
     Only what the store lacks is sent, so calling it again resumes. `problems` is what `load_problems` returns, or
     anything that it takes. With `probe`, each raw arm is first sent a prompt of one token, whose count shows any
     template. The other arguments are those of `replay`.
+
+    In chat, unfinished code follows "Complete this Python function. Reply with the whole function in a code block."
+    A task in words is followed by "Reply with Python code in a code block. It must pass this test:" and the first test.
+    A raw prompt is the code, or the task and the first test in a docstring.
+
+    A raw prompt loses its last line ends because many tokenisers join a line end to the next line's indent. Raw
+    requests stop at `"\\nif __name__"`, `"\\nprint("`, `"\\nassert "` and a closing fence; `extra={"stop": [...]}`
+    replaces these. With no `max_tokens` they ask for 1,024, since some servers would stop at 16.
+
+    Raw requests go to `/v1/completions`. Ollama applies the chat template even there, so with `preset="ollama"`, which
+    `LocalModel` sets, they go to `/api/generate` with `raw: true`. `run.checks()` has a `raw_prompt` row for each raw
+    arm:
+
+    | Evidence | Outcome |
+    |---|---|
+    | The replies came from Ollama's `/v1/completions` | `warning` |
+    | With `probe=True`, a prompt of one token is sent first | `ok` if it counts at most 3 tokens, else `warning` |
+    | Ollama's raw route returned no template context | `ok`. A reply that has one is a failed request |
+    | A chat arm on the same model counts a template's worth of tokens more | `ok`, or `warning` if it does not |
+    | None of these | `unknown` |
     """
     return execute(Solve(locals()))
 

@@ -78,7 +78,22 @@ class Run:
         }
 
     def frame(self) -> pd.DataFrame:
-        """Return a row for each planned request, with its reply or the status that says why there is none."""
+        """Return a row for each planned request, with its reply or the status that says why there is none.
+
+        - `condition, item, turn, sample`: Turns count requests from 1, and samples from 0. Grouped conversations add
+          `case`.
+        - `status, error, attempts`: `ok`, or the kind of failure and its message.
+        - `content, reasoning, tool_calls, finish_reason, logprobs`: The reply. One that the token limit cut off is
+          `ok`.
+        - `prompt_tokens, cached_tokens, completion_tokens`: As the server counted. Missing means unknown.
+        - `started, latency, ttft, tpot`: Seconds, for the last attempt: when it was sent, until the reply's end, until
+          its first token, and per later token.
+        - `url, model, system_fingerprint`: Who answered.
+        - `moved`: Whether the conversation changed replica for this turn, and so met a cold cache.
+        - `repeat_of, shared_seed`: Where they apply: the arm that an A/A arm repeats, and whether an arm sampled with
+          `seed=` set.
+        - The items' metadata, for slicing. A name that would clash gets the prefix `item_`.
+        """
         snapshot = read_snapshot(self.path, self._has_moves)
         rows = snapshot.rows.drop(columns=["launch", "logprobs_row"])
         rows["logprobs"] = pd.Series(list(snapshot.logprobs(snapshot.rows)), dtype=object)

@@ -63,7 +63,22 @@ class PlayRun(Run):
         return super().frame()
 
     def metrics(self) -> pd.DataFrame:
-        """Return the score table of all that is measured: the final score, its components, questions and more."""
+        """Return the score table of all that is measured: the final score, its components, questions and more.
+
+        - `final_score`: The reward of the last call that succeeded, or of the reset if none did. Rewards are not
+          summed. A failed call that ends the episode can lower it to its own reward, but never raise it. It is 0 if a
+          `propose_plan` tool went unused.
+        - `completion`: 1 if the final score is above 0.
+        - `format_pass`: 1 if the episode ended in a plan that passed the format gate. It needs a `propose_plan` tool.
+        - `questions_asked`: Calls of `ask_question` that were answered. It needs that tool.
+        - Components: Each number in the last result's `breakdown`: `FieldMatchRubric` becomes `field_match`. All are 0
+          where `format_pass` is.
+        - `turns`, `unparsed_replies`, `fallback_steps`: Counts. As for questions, fewer counts as better.
+
+        `run.score(scorer)` hands a scorer the episode as one reply: its last move as `content`, with the tokens and
+        latency of all its requests. A judge reads every move and answer up to that last move, in one form for all arms.
+        It is not shown the closing result, which holds the reward, nor a condition's name, instructions or salt.
+        """
         return self.score(Measured(everything=True))
 
     def summary(self) -> pd.DataFrame:
@@ -100,7 +115,21 @@ class PlayRun(Run):
         return with_metadata(pd.DataFrame(rows, columns=columns), snapshot)
 
     def export(self, path: FilePath, condition: str | None = None) -> Path:
-        """Write one condition's `summary`, `config` and `results` as JSON. A run's only condition need not be named."""
+        """Write one condition's `summary`, `config` and `results` as JSON. A run's only condition need not be named.
+
+        The format is that of clarify-rl's harness, for any environment.
+
+        - `summary`: `model`, `mode`, `scenarios_total`, `elapsed_s` (summed over episodes), `avg_score`,
+          `avg_questions`, `format_pass_rate`, `completion_rate`; and our own `scenarios_scored`, `unparsed_replies`,
+          `fallback_steps`.
+        - `config`: The condition's settings, the environment, the limits and the versions.
+        - `results`: Per episode: `seed`, `task_id`, `scenario_id`, `family`, `request`, `final_score`,
+          `score_breakdown`, `questions_asked`, `format_pass`, `parse_error`, `messages`, `trace`, `elapsed_s`; and our
+          own `sample`, `status`, `error`.
+
+        A failed episode has a null score and is in no mean. The means are over episodes, whereas `run.summary()` and
+        `analyses.compare` count each item once.
+        """
         snapshot = read_snapshot(self.path)
         name = self._one_condition(condition)
         episodes = [episode for key, episode in self._episodes(snapshot).items() if key[0] == name]

@@ -120,6 +120,60 @@ def play(
         max_steps: The most turns that a player gets, unparsed ones included. By default the environment's own
             `max_steps`, or else 30.
         timeout: Seconds that an episode may take, not counting waits for a connection, a rate limit or a retry.
+
+    The text parser takes the first call that it can read, outside `<think>` or `<thinking>` tags and inside or outside
+    fences:
+
+    ```
+    ask_question("What date?")
+    ask_question(question='What date?')
+    {"name": "ask_question", "arguments": {"question": "What date?"}}
+    propose_plan({"date": "June"})
+    ```
+
+    It reads only JSON and Python literals, nested up to 50 deep in a reply of up to 1,048,576 characters, and evaluates
+    nothing. An object given for a string argument is sent as JSON. A reply with no call, an unknown tool, a missing
+    argument or one of the reminder's blanks is counted as unparsed and answered with the reason. The model's own
+    replies stay in its history.
+
+    A player that runs out of turns is scored, unless its last reward was null. These are not, and running `play` again
+    retries them:
+
+    - `env_error`: The environment refused a reset or step, or sent nonsense; or a tool timed out. Or a tool raised an
+      error: in the episode's last call, or in its own last call of an episode that then ran out of turns.
+    - `env_lost`: The connection dropped four times in one episode.
+    - `env_busy`: Other clients kept the server full for 60 s.
+    - `no_reward`: The last reward was null.
+    - `timeout`: The episode, or one request, passed its time limit.
+    - `policy_error`: The policy raised an error or returned no move, or no `(tool, arguments)` of its episode fitted a
+      tool.
+    - Any other: A request to the model failed, as in a replay.
+
+    Beside the usual checks, `run.checks()` warns of these:
+
+    - `unparsed`: A quarter of the replies or more held no usable call.
+    - `fallback`: The fallback policy moved.
+    - `tool_errors`: A tool raised an error in a scored episode.
+    - `unfinished`: An episode ran out of turns, and so was scored by a passing reward or lacks the components that
+      others have.
+    - `independence`: Scenarios with no family share a seed and start alike, or the scores differ between arms while
+      each plays five or more items in exactly one way.
+    - `same_start`: A scenario began differently for two arms, or in another family than its own.
+
+    Each reply is saved as it arrives. An unfinished episode starts again from its seed, and a saved reply is used
+    wherever the request is exactly the same. In a deterministic environment, an interruption therefore costs only the
+    requests that were in flight. Where the environment answers differently, the model is asked afresh from that turn
+    on.
+
+    A store refuses what would mix two experiments under one name:
+
+    - **Another `max_steps`, or other settings for a model.**
+    - **A changed policy.** It is known by its code and the values that it reads, within its own module. A change in
+      another module or a data file goes unseen, and so does what it adds to a log or cache while it plays. To decide
+      for yourself, set `policy.version = 2`, which then stands for the code.
+    - **A changed environment.** If work is left or the URL is new, the calls of two stored episodes are made again, at
+      no cost in tokens. Other tools, answers or rewards are refused; fields named like ids and times are ignored. An
+      environment that disagrees with itself is held only to its tools.
     """
     work = Play(locals())
     with keeping_identity(

@@ -34,6 +34,34 @@ def load_scores(
 
     The first six options name the file's columns where it calls them something else. A wide file has a column per
     condition, and `arms` names those wanted; a long file keeps all its conditions. A missing score is NaN, never 0.
+
+    Names match in any letter case. Conditions and items are text, so `007` and `NA` stay as they are.
+
+    `status`, `case`, `unit`, `bounds`, `higher_is_better`, `caveat`, `planned_looks` and `unplanned_looks` keep their
+    meaning, so a run's score table survives `to_csv`. An empty `status` becomes `ok` beside a score, and `missing`
+    otherwise. Other tools' words, such as `success` or `pass` and `fail`, are understood. Other columns come through
+    for slicing. If `score="reward"` displaces a column called `score`, that one becomes `original_score`.
+
+    A wide file's other columns are metadata. Without `arms`, the file must have exactly two columns beside `item` and
+    the others above, and the choice is logged.
+
+    With no `item` column, each row is an item only if the file has at most one other column and no value repeats in it.
+    Otherwise pass `item=`, because counting a conversation's turns as items would make an interval too narrow.
+
+    Numbers are read as follows.
+
+    - `0.5`, `0,5`, `5e-1`, `50%`: 0.5.
+    - `1,234.5`, `1.234,5`, `1 234,5`, `1'234.5`: 1234.5.
+    - `true`, `yes`; `false`, `no`: 1; 0.
+    - empty, `NA`, `N/A`, `#N/A`, `<NA>`, `NaN`, `null`, `None`, `\\N`: missing, never 0.
+    - `1,234`: 1.234 beside scores such as `0,5`; 1234 beside scores such as `1,234.5`; otherwise an error.
+    - `1.234`: The same with the marks swapped, except that with no evidence it is 1.234. In a file with semicolons it
+      needs evidence.
+    - `85` among percentages, `-`, `inf`, `#DIV/0!`, other text: an error that names the line and column.
+
+    Cells may be separated by commas, semicolons, tabs, bars, spaces, or what Excel's `sep=` line names. Titles above
+    the header, empty rows, repeated headers and pandas' index column are skipped. A row with too many or too few cells
+    is an error, and so is a `Total` or `Average` row that sums up the others.
     """
     named = {"condition": condition, "item": item, "score": score, "metric": metric, "turn": turn, "sample": sample}
     arms = list(dict.fromkeys([arms] if isinstance(arms, str) else map(str, () if arms is None else arms)))

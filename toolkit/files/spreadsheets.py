@@ -28,6 +28,9 @@ def save_csv(table: pd.DataFrame, path: FilePath) -> Path:
 
     Text that could start a formula gets an apostrophe before it, which Diptych's readers take off again. Lists and
     dicts are written as JSON, and an index as columns unless it only numbers the rows. A name in `.gz` is gzipped.
+
+    The apostrophe also follows a line end, tab or semicolon within a cell, where a spreadsheet that is set for another
+    delimiter would start a new one. For other programs, `to_parquet` keeps the text exact.
     """
     content, file = csv_bytes(table), Path(path).expanduser()
     with replacing(file) as draft:

@@ -40,6 +40,13 @@ def import_replies(
         partial: Count turns that have no reply as failures, in place of refusing the source.
         turns: What a table's `turn` counts: "requests" from 1, "requests from 0", or the flat format's "rows" or
             "assistant rows". A complete table shows that by itself.
+
+    Rows are joined on ids. Any column that holds the conversations' ids will do, and only a table with none is taken in
+    order, if its count is right. `turn` may count requests from 1 or 0, or the flat format's rows. A mismatch is an
+    error that lists the ids. `partial=True` accepts gaps as failures, and needs `turns=` where the gaps leave the
+    numbering in doubt. An `error`, an aborted request, and an empty cell with no `status` are failures too: the last
+    may be a lost reply. A report folder's later passes become samples. That format is tested on logs written to it, not
+    on MLCommons' own.
     """
     check_choice("turns", turns, (None, *NUMBERINGS))
     conversations = as_begun(load_conversations(conversations), store)

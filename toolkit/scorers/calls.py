@@ -17,6 +17,10 @@ class ToolCallMatch(Shown):
 
     The order of parallel calls and of keys doesn't matter. With `arguments=False`, only the names count. Where the
     data lists accepted values, as BFCL does, any of them is right, and so is making no call where none is accepted.
+
+    Arguments are compared as JSON: call ids, spacing and `2` against `2.0` make no difference. A missing, extra or
+    repeated call scores 0. Arguments that are not a JSON object are compared as text. A needless call on a turn whose
+    reference makes none is not seen, since that turn is unscorable.
     """
 
     _: KW_ONLY

@@ -41,6 +41,27 @@ class CommandOverlap(Shown):
 
     `rules="mlcommons"` gives MLCommons' figures. `rules="parsed"` reads the commands with a shell grammar.
     A reference that runs none of the counted programs is unscorable.
+
+    It takes `command` (or `cmd`) from each call named `bash`, and lists the programs run. Folders, case and version
+    numbers are dropped, synonyms are merged (`rg` is `grep`), and only MLCommons' list of programs counts, which leaves
+    out `cd` and `echo`. `CommandOverlap().programs(command)` shows what is counted.
+
+    | Command | `rules="mlcommons"` | `rules="parsed"` |
+    |---|---|---|
+    | `cd /repo && python3.11 -m pytest` | python | python |
+    | `timeout 60 pytest -x` | timeout | pytest |
+    | `for f in *.py; do cat $f; done` | | cat |
+    | `bash -c "ls -l"` | | ls |
+    | `cat > t.py <<EOF`, with a line `source = 1` | cat, source | cat |
+
+    Use `"mlcommons"` to set a figure beside published ones. It splits text at separators, so it misreads loops and
+    here-documents. `"parsed"` uses [tree-sitter-bash](https://github.com/tree-sitter/tree-sitter-bash). It looks
+    through `sudo`, `env`, `time`, `timeout`, `nice`, `nohup`, `exec` and `command`, and four levels into `eval` and
+    `bash -c`, but not into `xargs` or `find -exec`. It reads a command up to 200,000 characters or 2,000 `|` signs, and
+    gives up on the rest of a long run of syntax errors.
+
+    For scale, on the 1,006 scorable turns of MLCommons' `agentic_coding_2.5h.jsonl`, always calling `python` scores
+    0.262541 and repeating the previous recorded turn scores 0.323498 (`pytest tests/toolkit/scorers -k baselines`).
     """
 
     rules: Literal["mlcommons", "parsed"] = "mlcommons"

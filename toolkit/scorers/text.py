@@ -37,6 +37,19 @@ class Contains(Shown):
     """1 if the reference's words occur in the reply, whole and in a row, else 0. Case and punctuation are ignored.
 
     A number is one word with its sign and decimals: "7" is not in "17", "7.5" or "-7".
+
+    As in `TokenF1`, a possessive `'s` is ignored, and articles count, so "A" can be an answer. A symbol such as `$` or
+    `<` is a word of its own. In Chinese, Japanese, Korean, Thai, Lao, Tibetan, Burmese and Khmer, each character is a
+    word.
+
+    | Reference | Found in | Not found in |
+    |---|---|---|
+    | `7` | `It is 7.`, `$7`, `有7个` | `17`, `7.5`, `-7`, `7,000`, `7:30`, `seven` |
+    | `Paris.` | `**PARIS** is the capital` | `Parisian` |
+    | `北京` | `首都是北京市` | `北方的南京` |
+
+    It doesn't read: "not 7" and "6 or 7" both contain 7, and so `十七` contains `七`. It favours long replies, so
+    compare `OutputLength()` beside it.
     """
 
     metric: ClassVar[str] = "contains"

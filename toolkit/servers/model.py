@@ -45,6 +45,43 @@ class LocalModel(Shown):
         threads: CPU threads for each edition. The default is half the cores, so that two can work side by side.
         template: A chat template's text, or a `Path` to it: Go syntax for Ollama, Jinja for llama.cpp. By default
             llama.cpp uses the model's own, and Ollama gives ChatML and Granite 4.0 models one that renders tools.
+
+    A path that exists wins over a name. A context beyond what the model was trained for is refused.
+
+    Ollama converts and quantises for both servers, so llama.cpp works without it only on a GGUF file. Diptych corrects
+    two things in Ollama's conversion: BF16 tensors in a file labelled F16 become F16, and SmolLM2-style and GPT-2-style
+    tokenizers get their own rule for splitting text, in place of a generic one that gives other tokens.
+
+    Each edition is built once, under `models/` in `$DIPTYCH_CACHE` (default `~/.cache/diptych`). An interrupted build
+    starts again, and a second process waits for the first. Later uses need no network, so a Hugging Face model stays at
+    the revision first fetched: delete its folder to update it. Local files are identified by content, so an edited
+    model is built again.
+
+    Diptych converts Granite 4.0 itself. Its hybrid (`-h-`) models, and any architecture that Ollama can't convert, need
+    a GGUF file in one piece. For another edition, run `llama-quantize` and pass its output.
+
+    llama.cpp uses the model's own template, and SmolLM2's silently drops tools, tool calls and reasoning. Ollama cannot
+    run a model's own Jinja template. Diptych's stands in only if the model's renders a sample of plain chat as exactly
+    ChatML or Granite's format, and it keeps the model's default system prompt. Any other model is refused: use
+    llama.cpp, or pass a template. Under ChatML, tools are written in Hermes-style `<tool_call>` tags, which may differ
+    from those the model was trained on. Granite gets the same prompt on both servers, except that Ollama reorders a
+    tool's schema, drops keywords that it does not know, escapes `<`, `>` and `&` there, and joins consecutive messages
+    of one role. A model with no template, and a template that leaves out the user's message, are refused on both
+    servers.
+
+    Ollama's default repeat penalty is turned off, as it is in llama.cpp. With your own template, a reply ends only at
+    the model's end token or the request's `stop` strings.
+
+    Each edition has its own server on a free loopback port, with a temporary home and cloud features off. It inherits
+    only `PATH`, the library path, the locale and `*_VISIBLE_DEVICES`. There is no key, so other users of the machine
+    can reach it. Interrupting a notebook cell leaves it running.
+
+    - Ollama answers a prompt that is too long without an error. It drops the oldest messages, then cuts what is left,
+      so `prompt_tokens` can be well below `context_length`. llama.cpp refuses such a prompt.
+    - Under the ChatML template, Ollama applies `response_format` only if the request also has `reasoning_effort:
+      "none"`. Judges send that themselves; a condition needs it in `extra=`.
+    - Keep `threads` times the number of busy editions within the cores. Threads wait by spinning: on 2 shared cores,
+      two editions with 2 threads each took six times as long as with 1.
     """
 
     def __init__(
@@ -74,6 +111,16 @@ class LocalModel(Shown):
 
         `edition` is `"F16"`, `"Q8_0"`, `"Q4_K_M"` or `"Q4_K_S"`, in any case. The default is F16, or a GGUF file
         as it is. An edition keeps its URL for the life of this object, across `stop()` and `restart()`.
+
+        Its `facts` say what is really served:
+
+        - `server`: Its name and version.
+        - `edition`, `sha256`: The edition, and the hash of its weights file.
+        - `tensor_types`, `bits_per_weight`: Each type's share of the weights, counted in the file, and their mean size.
+        - `template_sha256`: The hash of the chat template, with any default system prompt.
+        - `context_length`: Tokens in one request, as the server reports it.
+        - `renders_tools`, `renders_tool_calls`, `renders_reasoning`: Whether each reached the prompt when the server
+          rendered a marked request.
         """
         with self._lock, _file_errors():
             find_program(self._server.program)  # before any download

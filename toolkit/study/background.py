@@ -37,6 +37,17 @@ def start(call: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> "Live[T
     The same call again attaches to the first while that runs, and resumes it once it has ended. Another call on a
     store that is still busy is refused. With no `store=`, one is made, and the same call finds it again for as long
     as this process lives.
+
+    Arguments count by value, functions by their code, and a file by its path, so a cell may build them anew. A store
+    may be sent to and scored at once, but by one call of each kind. Name a store to resume after a restart, or to draw
+    fresh replies.
+
+    Interrupting `wait()` stops the call, and interrupting another cell doesn't. It also stops when Python exits, so a
+    script must wait. Any function will do, but it can be stopped only where it sends requests or grades programs.
+
+    The counts leave out what the store held at the first `start`, and begin again after a call that finished with no
+    failure. An episode's tokens are counted when it ends. A judge's total grows when it asks again or begins to
+    reflect, and a reply that two arms share counts under the first. The time left assumes the mean rate so far.
     """
     wanted = bind("start", call, args, kwargs)
     # A run may be scored while it is still being sent, so each store has two places.

@@ -79,6 +79,14 @@ def forecast(
             `judge.evaluate` or `judge.prefer`.
         prices: Of a million prompt and a million completion tokens, such as (0.15, 0.6), in any currency. A dict
             gives them by condition or by model.
+
+    A pilot in the same store gives the server's own counts, for that condition or else for its model. Without one,
+    prompts are estimated from their text. Completions are taken from the references' lengths, or else from
+    `max_tokens`. In the built-in task a model is assumed to play like the baseline policy, and in another environment
+    to use `max_steps`.
+
+    Retries, probes, images and discounts for cached tokens are not counted. Live history sends fewer requests if a turn
+    fails.
     """
     wanted = bind("forecast", call, args, kwargs)
     if workload := next((each for each in WORKLOADS.values() if each.call is wanted.function), None):

@@ -16,6 +16,28 @@ def run_study(path: FilePath) -> Run:
     """Check a YAML study file, send what its store lacks, score it, write any report, and return the run.
 
     Calling it again resumes. The file can name Python code, so run only one that you trust.
+
+    Before anything is sent, the data is loaded, your code is imported, and the sandbox is tried. So are the keys'
+    variables, the names of conditions and metrics, the references that a scorer needs, and the folders of the store and
+    the report. Whether a server or a judge answers shows only when it is asked. An error gives the line.
+
+    - **Paths** are relative to the study file. `${NAME}` in a path, URL, header, command, cluster address, model or
+      condition's name comes from the environment. Within `{…}`, put quotes around it. `$NAME`, `${NAME:-default}`, and
+      a variable anywhere else are refused.
+    - **A value is read as its argument's type.** The name `4.10` or `no` is text, `stream: no` is false, and `1e-3` and
+      `1_000_000` are numbers. In `extra`, `chat_template_kwargs` and your own function's unannotated arguments no type
+      is known, so a bare `yes`, `no`, `on`, `off`, `None` or `1_000` is refused.
+    - **A setting with no value is refused,** as in `{stream}` or `{top_k:4}`, which lacks a space. Write `null` to
+      unset one.
+    - **API keys don't belong in the file.** `api_key`, a header such as `Authorization` with no `${NAME}`, and text in
+      the form of a common provider's key are refused, and not repeated.
+    - **Limits.** A key given twice is refused. A file may hold 1 MiB, 100 levels, and 20,000 values with its aliases
+      written out.
+
+    If you edit a study and keep its store, conditions and metrics that you dropped stay in the results. The baseline is
+    the file's first condition, and the exit status counts only what the file still asks for. `cluster` spreads only the
+    workload's requests: a judge or `UnitTests` takes its own. `--check` starts no local model, so it cannot take off
+    what the store holds for one.
     """
     return carry_out(checked_study(path))
 

@@ -78,6 +78,15 @@ def verdict_panel(
         margin: For that metric. By default the one that the run planned.
         where: A slice to start on, as `{column: value}`.
         options: Any others of `analyses.compare`. `bounds` and `higher_is_better` hold for that metric only.
+
+    Any margin but a planned one is marked as chosen after the fact.
+
+    - A margin is planned if one of the two arms had no reply yet. One that is first given when a finished run is
+      launched again is not, except for comparisons with an arm that this launch adds.
+    - A hypothesis with `within=` plans a margin for its arms and metric, and is the default over the run's.
+    - The run's `margin=` names no metric. It is taken for the metrics with no unit, so not for a latency, unless all
+      have one.
+    - A score table holds no such record. The panel says so, and marks a margin once you change it.
     """
     from .verdict_panel import VerdictPanel
 
@@ -126,6 +135,24 @@ def label(
         rater: Who is labelling. Raters get the same replies, and do not see each other's labels.
         name: Names the labels in the store. By default the judge's or the rubric's name, or the question.
         seed: Picks another random order. By default it is the order in which the run took the items.
+
+    Items are visited in random order. A visit shows one random turn, and one random sample of it, in every arm. When
+    each item has had a visit, further rounds add its other turns. An item counts as evidence once, so the first round
+    is worth the most, and the labels are a random sample wherever you stop. The order of the arms, and the sides of a
+    pair, are drawn afresh for each turn and rater.
+
+    - Identical replies to one turn are shown once, and all get the label.
+    - Failed requests are counted above the transcript. Resume the run, and its new replies come up at the next answer,
+      or on **Check again**. Turns that every arm answered come first, as a difference needs. If one arm often failed
+      and you want another's `corrected_mean`, label that one alone with `conditions=`.
+    - In a live run the labeller waits at the first unfinished item, since passing over it would favour quick replies.
+      Leave `seed` out there, so that it follows the run.
+    - A stopped run holds only its early turns and quick replies, and the labeller says so. Finish it before you label
+      to correct a judge.
+    - Back and Forward step through earlier answers, which a choice replaces. If another labeller has answered a reply
+      meanwhile, nothing is saved until you have seen that answer.
+    - A changed question needs a new name. Where merged runs give one name to different questions, the second becomes
+      "name (2)".
     """
     from .labeller import Labeller
 

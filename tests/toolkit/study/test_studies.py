@@ -16,7 +16,7 @@ from diptych.toolkit.study.scorers import BUILT_IN
 from diptych.toolkit.testing import Response, ScriptedServer
 
 ROOT = Path(__file__).parents[3]
-EXAMPLES = re.findall(r"```(yaml|python)\n# (\S+)\n(.*?)```", (ROOT / "docs/study-files.md").read_text(), re.S)
+EXAMPLES = re.findall(r"```(yaml|python)\n# (\S+)\n(.*?)```", (ROOT / "docs/nightly.md").read_text(), re.S)
 BASE = """conversations: chats.jsonl
 endpoints:
   gpu: {url: "${URL}", model: m}
@@ -67,7 +67,7 @@ def test_a_study_runs_scores_judges_reports_and_resumes(study, server, tmp_path,
 
 
 @pytest.mark.filterwarnings("ignore:With .* items")
-@pytest.mark.parametrize("name", [name for kind, name, _ in EXAMPLES if kind == "yaml"])
+@pytest.mark.parametrize("name", ["salt.yaml", "episodes.yaml", "code.yaml"])
 def test_the_examples_in_the_manual_run(name, study, server, tmp_path, monkeypatch, need):
     monkeypatch.setenv("JUDGE_API_KEY", KEY)
     server.script = lambda request: '{"reason": "Fine.", "correct": true}' if request["model"] == "large" else "Hi"
