@@ -1,4 +1,4 @@
-# The quickstart, unattended: diptych run study.yaml
+# A study of the default local model, unattended: diptych run study.yaml
 conversations: demo
 store: results/study.db
 

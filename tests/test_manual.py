@@ -62,7 +62,8 @@ def run_page(page, data):
                     assert main(shlex.split(line, comments=True)) in ((0, 1) if "--require" in line else (0,))
         if block[3] is None:
             return block[0]
-        assert printed.getvalue() and not URL.search(block[2])
+        assert printed.getvalue()
+        assert not URL.search(block[2])
         return f"```{kind}\n{block[2]}```\n\n```text\n{printed.getvalue()}```\n"
 
     with ScriptedServer(lambda request: "Paris") as server:

@@ -1,4 +1,4 @@
-"""Print the figures of docs/measurements.md: Diptych's speed and memory, beside peers that are measured in the same run.
+"""Diptych's speed and memory for docs/measurements.md, beside peers that are measured in the same run.
 
     python -m venv peer && peer/bin/pip install inspect-ai openai
     python benchmarks/speed/table.py agentic_coding_2.5h.jsonl --inspect peer/bin/python

@@ -1,4 +1,4 @@
-"""Endless, huge and deep input meets the real limits of docs/limits.md, in a process whose memory is capped."""
+"""Endless, huge and deep input meets the limits that the manual states, in a process whose memory is capped."""
 
 import gzip
 import json

@@ -91,3 +91,19 @@ def test_only_the_changed_calls_are_found_among_mlcommons_turns(data, store):
     one = toolkit.explore(run, where={"item": conversations[0].id}).selection
     assert one["turn"].tolist() == list(range(1, len(conversations[0].turns) + 1))
     assert "bash(command=" in largest_differences(run)
+
+
+@pytest.mark.model
+def test_the_explorer_finds_and_decodes_granites_real_calls(need, store):
+    need("ollama")
+    requests = toolkit.demo_conversations(tools=True)[:2]
+    with toolkit.LocalModel("ibm-granite/granite-4.0-350m") as model:
+        settings = {"endpoint": model.endpoint("Q8_0"), "temperature": 0, "max_tokens": 48}
+        arms = [toolkit.Condition("tools", **settings), toolkit.Condition("no tools", tools=[], **settings)]
+        run = toolkit.replay(requests, arms, store=store, progress=False)
+    found = toolkit.explore(run, show="calls").selection.set_index("item")["baseline_reply"]
+    for each in requests:
+        (call,) = each.reference(each.turns[0]).tool_calls
+        name = call["function"]["name"]
+        assert f"{name}({min(json.loads(call['function']['arguments']))}=" in found[each.id]
+    assert len(toolkit.explore(run, symptom="missed_call").selection) == 2
