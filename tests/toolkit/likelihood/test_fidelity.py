@@ -140,6 +140,7 @@ def test_a_provider_with_other_weights_is_told_from_an_honest_one(replayed, stor
     assert (result.floor, table["differs"].dropna().to_dict()) == ("trusted", {"honest": False, "other": True})
     assert '"other" does not decode as "trusted" does' in repr(result)
     assert "template" not in result.summary
+    assert [line.get_xdata()[0] for line in result.plot().lines] == table["match"].tolist()
 
 
 def test_with_no_floor_there_is_no_verdict_and_own_replies_show_no_harm(replayed, serve, tmp_path):

@@ -282,6 +282,8 @@ def test_a_study_from_start_to_verdict(notebook, server, store):
     expect(panel).to_contain_text("12 of 80 requests")
     expect(panel).to_contain_text(re.compile(r"Running: replay on run.db, (?!00:0[01])"))
     panel.locator(".diptych-stop").click()
+    expect(panel).to_contain_text("Stop again to drop them")
+    panel.locator(".diptych-stop").click()
     expect(panel).to_contain_text("Stopped")
     run, stopped = toolkit.open_run(store), re.search(r"db, ([\d:]+)", panel.inner_text())[1]
     assert (run.frame()["status"] == "cancelled").sum() == 68
