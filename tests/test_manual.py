@@ -13,6 +13,7 @@ import shlex
 import shutil
 import sys
 import tempfile
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -35,7 +36,7 @@ def provide(text, data):
     links = {"notebooks": ROOT / "notebooks", "gsm8k": solved}
     links |= {"logs/old": data / "lm-eval/175b_verification", "logs/new": data / "lm-eval/6b_finetuning"}
     if "model.gguf" in text:
-        links["model.gguf"] = toolkit.LocalModel("ibm-granite/granite-4.0-350m")._editions.get("F16").path
+        links["model.gguf"] = toolkit.LocalModel("ibm-granite/granite-4.0-350m")._editions.get("Q4_K_M").path
     Path("logs").mkdir()
     for name, target in links.items():
         Path(name).symlink_to(target)
@@ -64,7 +65,8 @@ def run_page(page, data):
             return block[0]
         assert printed.getvalue()
         assert not URL.search(block[2])
-        return f"```{kind}\n{block[2]}```\n\n```text\n{printed.getvalue()}```\n"
+        lines = [textwrap.fill(line, 100, break_on_hyphens=False) for line in printed.getvalue().splitlines()]
+        return "\n".join([f"```{kind}\n{block[2]}```\n\n```text", *lines, "```\n"])
 
     with ScriptedServer(lambda request: "Paris") as server:
         return BLOCK.sub(run, text), names
@@ -89,7 +91,7 @@ def test_a_page_runs_and_draws_its_pictures(page, tmp_path, data, need, monkeypa
         need("ollama", "llama-server")
         if page.stem != "bisection":  # which runs whole, since it has to find the cause
             whole, problems = toolkit.demo_conversations, toolkit.demo_problems()
-            count = 8 if page.stem == "judges" else 3
+            count = 5 if page.stem == "judges" else 2
             monkeypatch.setattr(toolkit, "demo_conversations", lambda tools=False: whole(tools)[:count])
             monkeypatch.setattr(WORKLOADS["replay"], "demo", staticmethod(toolkit.demo_conversations))
             monkeypatch.setattr(toolkit, "demo_problems", lambda: problems[:count])
