@@ -18,6 +18,7 @@ from .paired import compare
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+_AFRESH = "Run it again on a steady server, in a new store."
 _EFFECT = ["change", "difference", "low", "high", "p_value", "items", "confirmed"]
 
 
@@ -27,7 +28,7 @@ class Bisection:
 
     Attributes:
         causes: The names of those that were confirmed.
-        launches: How many combinations were tried, the two ends and any that were skipped included.
+        launches: How many combinations were tried, the two ends and any that were skipped or repeated included.
         effects: A row for each change that was tested: `change, difference, low, high, p_value, items, confirmed`.
             The difference is what it adds to the other suspects. `p_value` is one-sided, with Holm's correction.
         skipped: Why each combination that did not run was left out, by its name.
@@ -54,8 +55,12 @@ class Bisection:
         skipped: Mapping[str, str],
         scores: pd.DataFrame,
         items: Sequence[str],
+        drifted: bool | None,
     ) -> Self:
-        """`arms` names each launch's condition in the score table, and `items` are in the search's order."""
+        """`arms` names each launch's condition in the score table, and `items` are in the search's order.
+
+        `drifted` says whether a repeat of the first launch did badly too, and is None if there was none.
+        """
         sealed = scores[scores["item"].isin(pd.Index(items)[search.sealed])]
         ran = {on: compare(scores, arms[()], name) for on, name in arms.items() if on and name not in skipped}
         ends = ran.get(search.everything)
@@ -67,8 +72,15 @@ class Bisection:
             for each in search.trials
         }
         causes = {name: result for name, (trial, result) in tested.items() if trial.confirmed}
+        warned = doubts(text for each in (ends, *causes.values()) if each for text in each.warnings)
+        launches = len(arms) + (drifted is not None)
+        summary = _summary(search, names, ends, list(causes), launches)
+        if causes and (drifted or warned.keys() & {"server_changed", "server_swapped"}):
+            why = "got worse with no change at all" if drifted else "itself changed between the launches"
+            suspects, causes = _quoted(list(causes)), {}
+            summary = one_line(f"No cause was confirmed. The search led to {suspects}, but the server {why}. {_AFRESH}")
         effects = [
-            (name, result.difference, result.low, result.high, trial.p_value, result.items, trial.confirmed)
+            (name, result.difference, result.low, result.high, trial.p_value, result.items, name in causes)
             for name, (trial, result) in tested.items()
         ]
         details = [("All changes", _evidence(ends, ends.p_value))] if ends else []
@@ -76,7 +88,6 @@ class Bisection:
         if search.trials:
             held_out = "bisection on half of the items, confirmed on the other half"
             details.append(("Method", held_out if search.trials[0].sealed else "leaving out each change in turn"))
-        warned = doubts(text for each in (ends, *causes.values()) if each for text in each.warnings)
         warnings = [doubt(name, f"{text}.") for name, text in warned.items()]
         warnings += [f'Skipped "{name}": {_last_lines(reason)}' for name, reason in skipped.items()]
         baseline = ends.baseline_mean if ends else float("nan")
@@ -84,9 +95,9 @@ class Bisection:
             _row(name, [names[place] for place in on], ran.get(on), on == (), baseline) for on, name in arms.items()
         ]
         return cls(
-            summary=_summary(search, names, ends, list(causes), len(arms)),
+            summary=summary,
             causes=list(causes),
-            launches=len(arms),
+            launches=launches,
             effects=pd.DataFrame(effects, columns=_EFFECT),
             skipped=dict(skipped),
             ends=ends,
@@ -143,8 +154,9 @@ def _summary(search: Search, names: Sequence[str], ends: Comparison | None, caus
     if ends is None:
         return "No cause was confirmed: none of the changes would run."
     means = f"{wording.figure(ends, ends.baseline_mean)} → {wording.amount(ends, ends.candidate_mean)}"
-    together = "The last build" if search.ordered else "All the changes together"
     left_out = [name for place, name in enumerate(names) if place not in search.everything]
+    together = "The last build" if search.ordered else "All the changes together"
+    together = together.replace(" together", "") + " that would run" if left_out else together
     rest = f" {_quoted(left_out)} would not run, and could not be tested." if left_out else ""
     if search.p_value > ALPHA:
         found = "did better" if ends.direction == "better" else "showed no loss beyond chance"

@@ -63,6 +63,8 @@ def _shortfall(result: Comparison, require: str) -> str | None:
     for finding in (result, *result._workings.extremes):
         low, high = (finding.low, finding.high) if require == "better" else finding.equivalence_interval
         harm, gain = (-low, high) if result.higher_is_better else (high, -low)
+        if finding is result and require != "better" and (-high if result.higher_is_better else low) >= limit:
+            return "it is worse by more than the margin"
         if harm >= limit or (require == "equivalent" and gain >= limit):
             return f"the interval reaches {name}" + ("" if finding is result else " if the missing scores are extreme")
     return None

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ..arguments import listing
+from ..comparing.gate import doubt
 from ..errors import InputError
 from .annotations import Scale
 from .table import UNFINISHED, WITHIN_ITEM, Codes, Floats, Mask, factorize, names, outcomes, positions, where
@@ -207,8 +208,8 @@ def _one_sided(turns: int) -> list[str]:
     if not turns:
         return []
     return [
-        f"Turns scored in one arm but unscorable in another were left out ({turns:,}). "
-        "If the reply decides what is scorable, that can hide a difference."
+        doubt("unscorable", f"Turns scored in one arm but unscorable in another were left out ({turns:,}). ")
+        + "If the reply decides what is scorable, that can hide a difference."
     ]
 
 

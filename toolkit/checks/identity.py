@@ -125,7 +125,8 @@ def _same_server(
     processes = own.said("process"), peer.said("process")
     one_process = not processes[0].isdisjoint(processes[1])
     one_model = not renamed or any(own.said(each) & peer.said(each) for each in ("model_path", "digest"))
-    if not one_model or (own.urls != peer.urls and not one_process):
+    addresses = [{url.replace("//localhost", "//127.0.0.1") for url in each.urls} for each in (own, peer)]
+    if not one_model or (addresses[0] != addresses[1] and not one_process):
         return None
     if all(processes) and not one_process:
         return "unknown", f"The server was restarted after {name!r}, and says the same of itself. Not every flag shows."

@@ -21,7 +21,7 @@ def traffic_checks(snapshot: Snapshot) -> Iterator[Finding]:
         if len(set(arm.urls)) > 1 and len(replies := snapshot.replies(name)):
             yield Finding("replicas", name, *_replicas(snapshot, arm, replies))
         if latest.get(STALE) and any(each["name"] == name for each in latest["conditions"]):
-            detail = "The latest `diptych run` sent nothing, so these are an earlier run's replies. Pass it --fresh."
+            detail = "The latest `diptych run` sent little or nothing, so these replies are old. Pass it --fresh."
             yield Finding("stale", name, "warning", detail)
         if restarts := sum(launch.get("restarts", {}).get(name, 0) for launch in snapshot.launches):
             detail = (

@@ -176,8 +176,9 @@ def _side_by_side(options: argparse.Namespace) -> "pd.DataFrame":
     from ..core.errors import InputError
     from ..files.scores import load_arm
     from ..importers.logs import is_log
-    from ..importers.pairs import arm_names, open_sources
+    from ..importers.pairs import arm_names, labelled, open_sources
     from ..store.database import is_store
+    from ..store.results import read_traits
 
     paths, (candidate, *more) = (options.file, options.new), options.candidate or [None]
     if more:
@@ -186,8 +187,10 @@ def _side_by_side(options: argparse.Namespace) -> "pd.DataFrame":
         with tempfile.TemporaryDirectory() as folder:
             both, arms = open_sources(*paths, options.baseline, candidate, Path(folder, "both.db"))
             options.baseline, options.candidate = arms["baseline"], arms["candidates"]
+            if not read_traits(both.path):
+                raise InputError(f"{paths[0]} and {paths[1]} hold no scores. Score them, or use diptych diff.")
             return both.scores()
-    names = [given or own for given, own in zip((options.baseline, candidate), arm_names(paths), strict=True)]
+    names = labelled(arm_names(paths), options.baseline, candidate)
     options.baseline, options.candidate = names[0], names[1:]
     columns = {role: getattr(options, f"{role}_column") for role in COLUMNS}
     try:

@@ -30,6 +30,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--candidate", action="append", help="the condition after the change (default: every other)")
     parser.add_argument("--metric", action="append", help="compare only this metric; can be repeated")
     parser.add_argument("--bounds", type=float, nargs=2, metavar=("LOW", "HIGH"), help="the score's range, if not 0 1")
+    parser.add_argument(
+        "--lower-is-better", action="append", default=[], metavar="METRIC", help="a metric that is a cost or a fault"
+    )
     parser.add_argument("--scope", choices=("items", "benchmark"), default="items", help="what the verdict is about")
     judge = parser.add_argument_group("a model that describes the differences")
     judge.add_argument("--judge-url", metavar="URL")
@@ -42,7 +45,7 @@ def run(options: argparse.Namespace) -> int:
     from ..core.errors import InputError
     from ..ui.diff import FORMATS, checked_target, diff
 
-    chosen = {name: getattr(options, name) for name in ("baseline", "waive", "scope")}
+    chosen = {name: getattr(options, name) for name in ("baseline", "waive", "scope", "lower_is_better")}
     for name in ("margin", "require", "candidate"):  # argparse would keep only the last, and a gate would test less
         if len(values := getattr(options, name) or [None]) > 1:
             raise InputError(f"--{name} is given {len(values)} times. Give it once.")

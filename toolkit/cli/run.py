@@ -80,7 +80,9 @@ def _summarise(study: "Study", finished: "Run") -> int:
     if not study.scorers:
         return _missing(finished, finished.frame())
     chosen = {name: study.report.get(name) for name in ("baseline", "margin", "metrics", "bounds")}
-    found, scores = Findings(finished, by=None, **chosen), finished.scores()
+    baseline = chosen["baseline"] or finished.conditions[0]
+    named = [each.name for each in study.arguments["conditions"] if each.name != baseline]
+    found, scores = Findings(finished, by=None, candidates=named, **chosen), finished.scores()
     floors = [f"Noise floor:\n{floor}" for floor in found.analysis.floors]
     claims = [f"{each['claim']} {each['evidence']}" for each in finished.ledger().to_dict("records")]
     for part in (Diff(found), *floors, *claims):

@@ -1,6 +1,7 @@
 """The settings by which a condition changes the prompt: `system`, `examples`, `tools` and `transform`."""
 
 import json
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from numbers import Real
 from typing import Any
@@ -13,6 +14,8 @@ Transform = Callable[[list[Message]], list[Message]]
 
 def example_messages(examples: Any) -> list[Message] | None:
     """Return examples as messages, given (question, answer) pairs, messages or conversations."""
+    if isinstance(examples, str | os.PathLike) or hasattr(examples, "columns"):
+        raise InputError("examples= needs a list. For a file or a DataFrame, pass load_conversations(...) of it.")
     messages: list[Any] = []
     for each in _listed("examples", examples):
         if hasattr(each, "turns"):

@@ -35,6 +35,7 @@ def load_conversations(
     references: Source | None = None,
     question: str | Sequence[str] | None = None,
     answer: str | None = None,
+    id: str | None = None,
     tools: Source | None = None,
 ) -> Conversations:
     """Load conversations, a table of questions and answers, a benchmark or a request log. The content tells which.
@@ -47,16 +48,18 @@ def load_conversations(
         group_by: A field whose value several conversations share, such as the task of which they are trials. Each
             group then counts as one item of evidence.
         references: MT-Bench's answers, BFCL's accepted calls, or the output file of an OpenAI batch.
-        question, answer: A table's columns, where their names leave doubt. Several for `question` are joined.
+        question, answer, id: A table's columns, where their names leave doubt. Several for `question` are joined.
         tools: Function schemas, or a JSON file of them, for the conversations that have none.
     """
+    if not isinstance(id, str | None):
+        raise InputError(f"id= needs the name of a column, not {shown(id)}.")
     if not isinstance(group_by, str | None):
         raise InputError(f"Cannot group by {shown(group_by)}. Pass the name of one field as group_by=.")
-    if isinstance(path, Conversations) and references is question is answer is None:
+    if isinstance(path, Conversations) and references is question is answer is id is None:
         loaded = path
     else:
         source, left_out = benchmark_file(path) if is_benchmark(path) else path, LeftOut()
-        loaded = Conversations(_conversations(source, references, question, answer, left_out))
+        loaded = Conversations(_conversations(source, references, question, answer, id, left_out))
         left_out.say(source if isinstance(source, str | os.PathLike) else "The data")
     if tools is not None:
         schemas = load_tools(tools)
@@ -140,7 +143,7 @@ def _format(record: Fields) -> str | None:
 
 
 def _conversations(
-    source: Source, references: Source | None, question: Any, answer: Any, left_out: LeftOut
+    source: Source, references: Source | None, question: Any, answer: Any, id: str | None, left_out: LeftOut
 ) -> list[Conversation]:
     named = column_names(question, answer)
     entries = _entries(source, [*named, *USUAL_COLUMNS])
@@ -151,7 +154,9 @@ def _conversations(
     given = [] if references is None else list(_records(references))
     answers: dict[str, list[Any]] = {}
     if len(records) == len(entries) and kind == "table":
-        loaded = read_table(records, question, answer, left_out)
+        loaded = read_table(records, question, answer, id, left_out)
+    elif id is not None:
+        raise InputError("id= names a column of a table of questions. Other formats have a field for it: leave it out.")
     elif len(records) == len(entries) and kind == "bfcl":
         loaded = read_bfcl(records, given, left_out)
     elif len(records) == len(entries) and any(map(is_call, records)):

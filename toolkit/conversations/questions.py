@@ -44,7 +44,7 @@ def column_names(question: Any, answer: Any) -> list[str]:
 
 
 def read_table(
-    rows: list[Fields], question: str | Sequence[str] | None, answer: str | None, left_out: LeftOut
+    rows: list[Fields], question: str | Sequence[str] | None, answer: str | None, id: str | None, left_out: LeftOut
 ) -> list[Conversation]:
     """Return a conversation of one turn for each row. The columns that are not sent become its metadata."""
     columns = {fold(name): name.strip() for row in rows for name in row.record}
@@ -65,7 +65,8 @@ def read_table(
     if any(options):
         answers = _letters(rows, answers, options, from_zero={"subject", "choices"} <= columns.keys())
     unsent = [] if named else [free[name] for name in _CONTEXTS if name in free]
-    loaded = []
+    naming = [_named(id, columns, source, "id")] if id else ["id", "question_id"]
+    loaded, asked = [], dict[str, str]()
     for position, (row, listed, reference) in enumerate(zip(rows, options, answers, strict=True), 1):
         text = "\n\n".join(filter(None, [_text(row.take(name), row, name) for name in asking]))
         if not text:
@@ -82,9 +83,11 @@ def read_table(
         messages.append({"role": "user", "content": text})
         turn = Turn(len(messages), 1)
         messages += [{"role": "assistant", "content": reference}] if reference else []
-        name, tools = row.label("id", "question_id") or str(position), read_tools(row)
+        name, tools = row.label(*naming) or str(position), read_tools(row)
         nested = row.nested() | ({"options": listed} if listed else {})
-        loaded.append(Conversation(name, messages, (turn,), tools, row.metadata(), nested=nested))
+        first = asked.setdefault(repr((system, text, tools)), name)  # a question that comes again is no new evidence
+        group = None if first == name else first
+        loaded.append(Conversation(name, messages, (turn,), tools, row.metadata(), group=group, nested=nested))
     return loaded
 
 

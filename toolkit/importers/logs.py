@@ -1,13 +1,16 @@
 """A run from the logs of lm-eval or Inspect."""
 
+import filecmp
 import json
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from ...analyses.comparing.gate import doubt
 from ..chat.cases import case_of
 from ..chat.run import ReplayRun
 from ..conversations.conversation import Conversation, Turn
@@ -27,6 +30,7 @@ from .logged import SHORT_FIELD, Document, Sample, TaskLog
 
 Tasks = dict[str, TaskLog]
 Key = tuple[str, str]  # task, document
+_PLAINLY_GOOD = re.compile(r"match|acc|pass|f1|includes|choice|exact|answer|pattern|model_graded|correct|verify")
 _GAP = Sample(Reply(status="missing", error="The log has no reply to this document."), {})
 
 
@@ -52,10 +56,15 @@ def import_logs(logs: Mapping[str, FilePath], store: FilePath | None = None, *, 
     imported = {name: _arm(name, tasks, documents[name], paired) for name, tasks in arms.items()}
     traits: dict[str, dict[str, Any]] = {metric: {} for arm in imported.values() for metric, _ in arm.scores}
     for name, tasks in arms.items():
-        for metric, notes in _doubts(tasks).items():
-            traits[metric].setdefault("caveats", {})[name] = " ".join(notes[:3])
+        own, unlike = _doubts(tasks), _unlike(name, arms)
+        for metric in traits:
+            if notes := own.get(metric, [])[:3] + unlike:
+                traits[metric].setdefault("caveats", {})[name] = " ".join(notes)
         for metric in traits.keys() & {metric for log in tasks.values() for metric in log.costs}:
             traits[metric]["higher_is_better"] = False
+    for metric, described in traits.items():
+        if "higher_is_better" not in described and not _PLAINLY_GOOD.search(metric):
+            described["caveat"] = "Higher is taken as better, unless lower_is_better says otherwise."
     import_arms(path := store_path(store), ReplayRun.workload, map(case_of, _conversations(paired)), imported, traits)
     return ReplayRun(path)
 
@@ -206,7 +215,23 @@ def _doubts(tasks: Tasks) -> dict[str, list[str]]:
                     values[metric].append(fmean(own))
         for metric, each in values.items():
             if len(log.documents) < log.planned:
-                notes[metric].append(f"The log of {task} has {len(log.documents)} of its {log.planned} documents.")
+                note = f"The log of {task} has {len(log.documents)} of its {log.planned} documents."
+                notes[metric].append(doubt("unfinished_log", note))
             elif abs((mean := fmean(each)) - log.means.get(metric, mean)) > 1e-4:
-                notes[metric].append(f"{log.tool} gave {log.means[metric]:g} for {task}; its samples average {mean:g}.")
+                note = f"{log.tool} gave {log.means[metric]:g} for {task}; its samples average {mean:g}."
+                notes[metric].append(doubt("log_total", note))
     return notes
+
+
+def _unlike(name: str, arms: Mapping[str, Tasks]) -> list[str]:
+    """Say why an arm's logs are no fair match for the first arm's."""
+    first, notes = next(iter(arms)), {}
+    for task in arms[name].keys() & arms[first].keys() if name != first else ():
+        logs = arms[first][task], arms[name][task]
+        # A log's name has its time in it, so two runs that agree in every reply still differ in that.
+        if len({Path(log.source).name for log in logs}) == 1 and filecmp.cmp(*(log.source for log in logs), False):
+            notes["same_log"] = f"Its log of {task} is a copy of that of {first!r}."
+        epochs = [max(len(each.samples) for each in log.documents.values()) for log in logs]
+        if epochs[0] != epochs[1] and any("," in metric for scores in logs[1].scores() for metric in scores):
+            notes["epochs"] = f"Its scores on {task} are reduced over {epochs[1]} epochs, not {epochs[0]}."
+    return [doubt(*each) for each in notes.items()]

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ..core import InputError
+from ..core import InputError, some
 from ..engine.run import Run
 from ..files.text import FilePath
 from ..files.values import shown
@@ -33,10 +33,12 @@ def open_sources(
     if stores[0] != stores[1]:
         raise InputError("One of these is a store and the other a log. Pass two stores, or two logs.")
     if not stores[0]:  # a log is one arm, so `baseline` and `candidate` can only name it
-        names = [baseline or names[0], candidate or names[1]]
+        names = labelled(names, baseline, candidate)
         return import_logs(dict(zip(names, paths, strict=True)), store), {"baseline": names[0], "candidates": names[1:]}
     before, after = ([name for name, arm in read_contents(each).arms.items() if not arm.repeat_of] for each in paths)
-    baseline = _arm(baseline, before, paths[0])
+    if not (baseline or candidate) and len(shared := [name for name in before if name in after]) > 1:
+        raise InputError(f"Both stores hold {some(shared)}. Pass the one to compare across them as baseline=.")
+    baseline = _arm(baseline or (candidate if candidate in before else None), before, paths[0])
     # Two runs of one study have the same arms, and like is compared with like.
     chosen = [_arm(candidate, after, paths[1])] if candidate else [baseline] if baseline in after else after
     run = merge_runs(dict(zip(names, paths, strict=True)), store)
@@ -53,6 +55,13 @@ def arm_names(paths: Sequence[Path]) -> list[str]:
         raise InputError(f"The old and the new are both {paths[0]}. Pass two, or one store that holds both arms.")
     names = [each.name if each.is_dir() else each.stem for each in paths]
     return names if names[0] != names[1] and max(map(len, names)) <= 40 else ["old", "new"]
+
+
+def labelled(names: Sequence[str], baseline: str | None, candidate: str | None) -> list[str]:
+    """Return the arms' names, unless they would call each of two files by the other's."""
+    if baseline == names[1] or candidate == names[0]:
+        raise InputError(f"The first file, {names[0]!r}, is the baseline, whatever it is called. Swap the two files.")
+    return [baseline or names[0], candidate or names[1]]
 
 
 def _path(source: Source) -> Path:

@@ -8,7 +8,7 @@ from fractions import Fraction
 
 from ...analyses.showing import Shown
 from ..core import Reference, Reply
-from .scorer import NO_ANSWER
+from .scorer import NO_ANSWER, UNMARKED
 from .text import words
 
 SHORT = 12  # words; a longer reference that marks no answer is unscorable
@@ -49,7 +49,9 @@ class FinalAnswer(Shown):
     """1 if the reply's final number, choice (A to J) or short text is the reference's, else 0.
 
     The reference decides which of the three is looked for. A reply in which none is found scores 0, and the verdict
-    says how many each arm has. With `found=True` the metric is `answer_found`: 1 for any answer, right or wrong.
+    says how many each arm has. Where a reply marks no answer, its last number is taken.
+
+    With `found=True` the metric is `answer_found`: 1 for any answer, right or wrong.
     """
 
     _: KW_ONLY
@@ -70,6 +72,8 @@ class FinalAnswer(Shown):
             right = _same(_choice(marked, text), "".join(letter.groups("")).upper())
         elif number := _QUANTITY.fullmatch(expected):
             right = _same(_number(marked, text), _value(number))
+            if not (right or marked or self.found) and _value(number) in map(_value, _NUMBER.finditer(text)):
+                return UNMARKED
         elif 0 < len(wanted := _phrase(expected)) <= SHORT:
             right = _states(marked, text, wanted)
         else:

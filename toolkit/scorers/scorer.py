@@ -14,6 +14,8 @@ class _NoAnswer(float):
 
 
 NO_ANSWER = _NoAnswer(0.0)
+UNMARKED = _NoAnswer(0.0)
+"""The same, for a reply that holds the right number but marks no answer, and ends on another number."""
 
 
 class Scorer(Protocol):

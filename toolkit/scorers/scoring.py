@@ -13,10 +13,14 @@ import numpy as np
 import pandas as pd
 
 from ...analyses.arguments import written_bounds
+from ...analyses.comparing.gate import doubt
+from ..client.policies import policy_identity
 from ..core import KEY, Exchange, InputError, Request
-from .scorer import NO_ANSWER
+from .scorer import NO_ANSWER, UNMARKED
 
 TRAITS = ("unit", "bounds", "higher_is_better", "load_sensitive", "caveat")
+_UNREAD = ["no_answer", "unmarked"]
+FORMAT_GAP = 0.2  # between two arms' shares of replies whose answer could not be read
 
 
 def metric_names(scorers: Sequence[Any]) -> list[str]:
@@ -38,6 +42,8 @@ def metric_names(scorers: Sequence[Any]) -> list[str]:
 def traits_of(scorer: Any) -> dict[str, Any]:
     """Return what a scorer says about its metric."""
     traits = {name: getattr(scorer, name) for name in TRAITS if getattr(scorer, name, None) is not None}
+    if inspect.isfunction(scorer):
+        traits["code"] = policy_identity(scorer)
     return traits | ({"bounds": written_bounds(traits["bounds"])} if "bounds" in traits else {})
 
 
@@ -52,7 +58,7 @@ def traits_in(scored: pd.DataFrame, taken: Collection[str]) -> dict[str, dict[st
 def apply_scorers(
     scorers: Mapping[str, Any], exchanges: Iterable[Exchange], request_of: Callable[[Exchange], Request]
 ) -> Iterator[pd.DataFrame]:
-    """Yield `KEY, metric, score, status, no_answer` for each scorer. The exchanges are read once, and none is kept."""
+    """Yield `KEY, metric, score, status` and `_UNREAD` for each scorer. The exchanges are read once, and not kept."""
     with_reference = {metric: accepts(scorer, 2, "request") for metric, scorer in scorers.items()}
     with_request = {metric: _taking_request(scorer) for metric, scorer in scorers.items()}
     results: dict[str, list[tuple[Any, ...]]] = {metric: [] for metric in scorers}
@@ -70,9 +76,9 @@ def apply_scorers(
                 error.add_note(f"The scorer {metric} was given turn {key.turn} of {key.case!r}.")
                 errors.setdefault(metric, error)
                 score, outcome = None, (math.nan, "scorer_error")
-            results[metric].append((*key, metric, *outcome, score is NO_ANSWER))
+            results[metric].append((*key, metric, *outcome, score is NO_ANSWER, score is UNMARKED))
     for metric, rows in results.items():
-        scored = pd.DataFrame(rows, columns=[*KEY, "metric", "score", "status", "no_answer"]).astype({"score": float})
+        scored = pd.DataFrame(rows, columns=[*KEY, "metric", "score", "status", *_UNREAD]).astype({"score": float})
         if first := errors.get(metric):
             if not (scored["status"] == "ok").any():
                 raise first
@@ -84,9 +90,14 @@ def apply_scorers(
 
 def unanswered(scored: pd.DataFrame) -> dict[str, dict[str, str]]:
     """Return the trait that tells each arm's count of replies with no answer to mark, if any arm has one."""
-    counts = scored[scored["status"] == "ok"].groupby("condition", sort=False)["no_answer"].agg(["sum", "size"])
-    notes = {str(arm): f"No answer was found in {none} of {size} replies." for arm, none, size in counts.itertuples()}
-    return {"caveats": notes} if counts["sum"].any() else {}
+    arms = scored[scored["status"] == "ok"].groupby("condition", sort=False)
+    counts, notes = arms[_UNREAD].sum().assign(size=arms.size()), {}
+    shares = counts[_UNREAD].sum(axis=1) / counts["size"]
+    for (arm, none, unmarked, size), share in zip(counts.itertuples(), shares, strict=True):
+        note = f"No answer was found in {none} of {size} replies"
+        note += f", and {unmarked} more hold the right number but end on another." if unmarked else "."
+        notes[str(arm)] = doubt("answer_format", note) if share - shares.min() >= FORMAT_GAP else note
+    return {"caveats": notes} if shares.any() else {}
 
 
 def may_read_logprobs(scorer: Any) -> bool:

@@ -46,7 +46,8 @@ def bisect(
     """Find which of several changes lower a score, by running the conversations with some of them on.
 
     It first shows that all the changes together lower it. It then searches on one half of the items, and confirms on
-    the other. If that explains too little, it leaves out each change in turn. Calling it again resumes.
+    the other. If that explains too little, it leaves out each change in turn. If no launch but the first did well,
+    that one is repeated, in case the server itself got worse. Calling it again resumes.
 
     Args:
         conversations: What `load_conversations` returns, or anything that it takes.
@@ -63,7 +64,9 @@ def bisect(
         announce(launches_ahead(listed))
     with keeping(launcher.path, progress):
         search = Search(len(listed.names), launcher.measure, launcher.sealed, listed.ordered).run()
-    return Bisection._of(search, listed.names, launcher.arms, launcher.skipped, launcher.scores, launcher.items)
+        drifted = launcher.drifted(search)
+    arms, skipped = launcher.arms, launcher.skipped
+    return Bisection._of(search, listed.names, arms, skipped, launcher.scores, launcher.items, drifted)
 
 
 def launches_ahead(changes: Changes) -> str:
@@ -118,6 +121,20 @@ class _Launcher:
             else:
                 self._measured[on] = self._scored(run, condition.name)
         return self._measured[on]
+
+    def drifted(self, search: Search) -> bool | None:
+        """Return whether the server got worse with no change, or None if that needed no launch to tell.
+
+        That would spoil every launch but the first. So where none of those did well, the first is run again.
+        """
+        first = self._measured[()]
+        changes = {on: np.nanmean(each - first) for on, each in self._measured.items() if on and each is not None}  # pyright: ignore[reportOperatorIssue]
+        if not any(each.confirmed for each in search.trials):
+            return None
+        if max(changes.values()) > (half := changes[search.everything] / 2):
+            return None
+        run = self._replay([unchanged := self._changes.condition(())], noise_floor=True)
+        return bool(np.nanmean(self._scored(run, f"{unchanged.name} again") - first) <= half)  # pyright: ignore[reportOperatorIssue]
 
     def _run(self, condition: Condition) -> Run:
         if not (is_begun(self.path) and condition.name in read_contents(self.path).arms):

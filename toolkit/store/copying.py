@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ...analyses.comparing.gate import doubt
 from ..core import Reply, RowKey, StoreError
 from .artifacts import save_artifact
 from .cases import Case
@@ -59,6 +60,8 @@ def _add_metrics(connection: sqlite3.Connection, metrics: Traits) -> None:
         if differing := [each for each in ("unit", "bounds", "higher_is_better") if old.get(each) != traits.get(each)]:
             raise StoreError(f"The runs' scores for {name!r} differ in their {differing[0]}. Score them alike first.")
         joined = {**old, **traits}
+        if old.get("code", traits.get("code")) != joined.get("code"):
+            joined["caveat"] = doubt("scorer_changed", f"The runs had different scorers named {name!r}. Score again.")
         if "caveats" in joined:
             joined["caveats"] = old.get("caveats", {}) | traits.get("caveats", {})
         upsert = "INSERT INTO metrics VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET traits = ?2"

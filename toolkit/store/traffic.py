@@ -15,7 +15,8 @@ from .results import PLANNED_ITEMS
 from .writer import Writer
 
 OUT_OF_BUDGET = "stopped by its token budget"
-STALE = "sent_nothing"
+STALE = "stale"
+RETRY_SECONDS = 3600  # a later run is taken for another job, and not for a retry of the same one
 
 _MOVES = """(
     SELECT count(*) FROM replies AS moves WHERE moves.turn > cases.turns
@@ -101,13 +102,21 @@ def note_budget_stop(path: Path, launch: int) -> None:
 
 
 def note_if_stale(path: Path) -> tuple[int, int]:
-    """Return how many of its replies the latest launch got and how many it reused, and mark it if it got none."""
-    query = """SELECT total(replies.launch = jobs.launch), total(replies.launch != jobs.launch)
+    """Return how many replies the latest launch got and how many it reused, and mark it if they test no new build.
+
+    That is so if it got none, or only filled gaps in replies that are not recent. Beside an arm that is mostly new,
+    the others are its stored baselines, and do not count as reused.
+    """
+    query = """SELECT total(new), total(NOT new), min(iif(new, started, NULL)) - max(iif(new, NULL, started)) FROM (
+        SELECT condition, started, replies.launch = jobs.launch AS new
         FROM replies JOIN jobs USING (condition, case_id, sample)
-        WHERE status = 'ok' AND jobs.launch = (SELECT max(id) FROM launches)"""
+        WHERE status = 'ok' AND jobs.launch = (SELECT max(id) FROM launches)) GROUP BY condition"""
     with edited(path) as connection:
-        new, reused = map(int, connection.execute(query).fetchone())
-        if reused and not new:
+        arms = connection.execute(query).fetchall()
+        new, reused = (int(sum(arm[at] for arm in arms)) for at in (0, 1))
+        if any(arm[0] > arm[1] for arm in arms):
+            return new, int(sum(arm[1] for arm in arms if arm[0]))
+        if reused and (not new or any((arm[2] or 0) > RETRY_SECONDS for arm in arms)):
             mark = f"UPDATE launches SET record = json_set(record, '$.{STALE}', json('true'))"
             connection.execute(f"{mark} WHERE id = (SELECT max(id) FROM launches)")
     return new, reused

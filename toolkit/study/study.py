@@ -175,7 +175,8 @@ class Study:
                 _refuse_unwritable(checked_target(given["path"], store.resolve()))
                 if given["path"].suffix.lower() not in (".html", ".htm"):  # or it might replace this file, or the data
                     raise InputError("A report's name must end in .html. Name a file such as report.html.")
-        given.setdefault("baseline", arms[0])  # the store's first may be one that the file no longer has
+        # The store's first may be one that the file no longer has, which only a lone new arm is held against.
+        given.setdefault("baseline", arms[0] if arms[1:] else None)
         if (stop := self.arguments.get("early_stop")) and stop.bounds and "bounds" not in given:
             stopping = next(each for each in self.scorers if each.scorer is stop.scorer)
             given["bounds"] = dict.fromkeys(stopping.metrics, stop.bounds)

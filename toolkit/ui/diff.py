@@ -54,6 +54,7 @@ def diff(
     candidate: str | None = None,
     metrics: Sequence[str] | None = None,
     bounds: Bounds | Mapping[str, Bounds] | None = None,
+    lower_is_better: Collection[str] = (),
     scope: Scope = "items",
     judge: "Endpoint | judges.Judge | None" = None,
     store: FilePath | None = None,
@@ -72,13 +73,16 @@ def diff(
         baseline, candidate: By default the first arm, and every other that is no repeat.
         metrics: Compare only these stored metrics.
         bounds: The range of scores that are not in [0, 1]: a pair, or a dict by metric.
+        lower_is_better: The metrics, by name, of which less is better, where the scores don't say so.
         scope: As in `analyses.compare`, for the metrics.
         judge: A model that describes the differences, as in `judges.describe_differences`.
         store: Where two sources are put side by side. By default a new file in the cache.
     """
     check_choice("require", require, (None, *GATES))
     run, arms = open_sources(old, new, baseline, candidate, store)
-    found = Findings(run, judge=judge, margin=margin, metrics=metrics, bounds=bounds, by=None, scope=scope, **arms)
+    options = {"margin": margin, "metrics": metrics, "bounds": bounds, "scope": scope, **arms}
+    costs = [lower_is_better] if isinstance(lower_is_better, str) else lower_is_better
+    found = Findings(run, judge=judge, costs=costs, by=None, **options)
     sources = [repr(Path(getattr(each, "path", each)).name) for each in (old, new)] if new else []  # pyright: ignore[reportArgumentType]
     sources += [f"{name}={arm!r}" for name, arm in (("baseline", baseline), ("candidate", candidate)) if new and arm]
     return Diff(found, require, [waive] if isinstance(waive, str) else waive, sources)
@@ -187,7 +191,9 @@ class Diff:
             return []
         if self.passed:
             metrics = dict.fromkeys(str(each.metric) for each in self._gated())
-            return [f"Gate passed: {self._require} on {', '.join(metrics)}."]
+            free = dict.fromkeys(str(each.metric) for each in self._found.verdicts if each.metric not in metrics)
+            rest = f" Not gated, for want of a margin of their own: {', '.join(free)}." if free else ""
+            return [f"Gate passed: {self._require} on {', '.join(metrics)}.{rest}"]
         return [f"Gate failed: not shown to be {self._require}. {' '.join(self._objections)}"]
 
     def _json(self) -> str:

@@ -1,6 +1,6 @@
 """All that a diff looks at in a run. Arms go by their labels, which are fit to show."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,7 +14,7 @@ from ... import analyses, judges
 from ...analyses import Comparison
 from ...analyses.inference.detection import holm, sign_flip_test
 from ..client.endpoint import Endpoint
-from ..core import KEY, InputError
+from ..core import KEY, InputError, some
 from ..engine.reader import Reader
 from ..engine.run import Run
 from ..scorers.choosing import COSTS, fitting_scorers
@@ -54,12 +54,19 @@ class Drift:
 class Findings:
     """Reads a run once, and saves nothing but a judge's calls and the fact that the results were seen."""
 
-    def __init__(self, run: Run, *, judge: "Endpoint | judges.Judge | None" = None, **options: Any) -> None:
+    def __init__(
+        self, run: Run, *, judge: "Endpoint | judges.Judge | None" = None, costs: Collection[str] = (), **options: Any
+    ) -> None:
         self.run, self.reader = run, run._read()
         self.snapshot = snapshot = self.reader.snapshot
         self.chosen: list[str] = []
         """The metrics that were chosen and scored here, since the store had none."""
         scores, self.traits = self._scores(bool(options["metrics"]))
+        if unknown := [name for name in costs if name not in self.traits]:
+            raise InputError(f"lower_is_better= names {some(unknown)}. The metrics are {some(self.traits, 20)}.")
+        if costs and scores is not None:
+            stated = scores.get("higher_is_better", pd.Series(None, scores.index)).astype(object)  # pyright: ignore[reportOptionalMemberAccess]
+            scores = scores.assign(higher_is_better=stated.mask(scores["metric"].isin(costs), False))
         self.question = question = pose(run.path, snapshot, self.traits, **options)
         self.labels, self.baseline = question.labels, question.labels[question.baseline]
         self.candidates = [self.labels[name] for name in question.candidates]

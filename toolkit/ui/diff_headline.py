@@ -69,7 +69,8 @@ def changes(found: Findings, candidate: str) -> Iterator[str]:
             counts = f"{row['candidate']:,} of {row['replies']:,} held-out replies (was {row['baseline']:,})"
             yield f'"{brief(row["description"], 70)}" fits {counts}'
     if tokens and tokens.detected:
-        yield _movement(found, tokens, "output")
+        verb, before, after = "rose" if tokens.difference > 0 else "fell", tokens.baseline_mean, tokens.candidate_mean
+        yield f"output {verb} from {before:,.1f} to {after:,.1f} tokens on average"
     for each in found.drifts:
         if each.detected and each.divergence.candidate == candidate:
             yield "the replies differ beyond the noise floor"
@@ -103,7 +104,8 @@ def _no_change(found: Findings, candidate: str) -> Iterator[str]:
     if not results:
         yield "too few items have replies under both to compare"
         return
-    items = counted(max(each.items for each in results), "item")
+    scored = [each.items for each in found.verdicts if each.candidate == candidate]
+    items = counted(max(scored or [each.items for each in results]), "item")
     for each in results:
         before, after, replies = found.counts(each)
         if not each.unit and each.bounds == (0, 1) and abs(after - before) >= max(STRIKING * replies, 3):
@@ -112,7 +114,7 @@ def _no_change(found: Findings, candidate: str) -> Iterator[str]:
             yield f"{told}, but with {counted(each.items, 'item')} that could be chance"
             break
     else:
-        yield f"no change was found in {items}"
+        yield f"no change was found in {items}" if scored else f"no metric was compared; no symptom changed in {items}"
     yield from _ruled_out(found, candidate)
 
 

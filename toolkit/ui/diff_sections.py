@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import pandas as pd
@@ -53,14 +54,23 @@ def arm_differences(found: Findings) -> list[str]:
     for name in found.question.candidates:
         before, after = _settings(first), _settings(arms[name])
         differing = [key for key in before | after if before.get(key) != after.get(key)]
+        if "command" in before and "command" in after:
+            before["command"], after["command"] = _differing_words(before["command"], after["command"])
         parts = [_HASHES.get(key) or f"{key} ({_value(before, key)} → {_value(after, key)})" for key in differing]
-        parts += ["the server's address"] if first.urls and arms[name].urls and first.urls != arms[name].urls else []
+        moved = first.urls and arms[name].urls and first.urls != arms[name].urls and "command" not in after
+        parts += ["the server's address"] if moved else []
         subject = f'"{found.labels[name]}" differs from "{found.baseline}"'
         imported = (
             " Imported replies come with few settings." if "imported" in first.settings | arms[name].settings else ""
         )
         lines.append(f"{subject} in {', '.join(parts) or 'no recorded setting'}.{imported}")
     return lines
+
+
+def _differing_words(first: Sequence[str], second: Sequence[str]) -> list[str]:
+    """Return two commands from where they part, with the word before, which may be the flag of that value."""
+    start = max(next((at for at, (a, b) in enumerate(zip_longest(first, second)) if a != b), 0) - 1, 0)
+    return [" ".join(["…", *words[start:]] if start else words) for words in (first, second)]
 
 
 def _settings(arm: Arm) -> dict[str, Any]:

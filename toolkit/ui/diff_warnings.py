@@ -80,8 +80,10 @@ def _gaps(found: Findings) -> Iterator[str]:
         yield from found.analysis.obstacles
     if scores is not None:
         late = scores["status"].eq("unscored") & scores["metric"].isin(found.question.metrics)
-        if late.any():
+        if late.any() and any(arm.endpoint or "imported" not in arm.settings for arm in found.snapshot.arms.values()):
             yield f"Not scored: {counted(late.sum(), 'score')} of replies that came later. Score the run again."
+        elif late.any():
+            yield f"Not scored: {quoted(scores.loc[late, 'condition'].unique())} lacks scores that another arm has."
 
 
 def _reservations(found: Findings) -> Iterator[str]:

@@ -1,9 +1,12 @@
 """A gate must not pass a bad build."""
 
+import shutil
+
 import pytest
 
 from diptych import toolkit
 from diptych.toolkit.cli import main
+from diptych.toolkit.testing import Response
 
 ARMS = ["--baseline", "a", "--candidate", "b", "--margin", "0.2", "--require", "non-inferior"]
 STUDY = """
@@ -85,3 +88,87 @@ def test_two_lm_eval_folders_fail_the_gate_one_way_and_pass_it_the_other(command
     better, worse = (str(data / "lm-eval" / name) for name in ("175b_verification", "6b_finetuning"))
     gate = ["--margin", "0.05", "--require", "non-inferior"]
     assert (main([*command, better, worse, *gate]), main([*command, worse, better, *gate])) == (1, 0)
+
+
+@pytest.fixture
+def nightly(server, chats, tmp_path):
+    """Return a function that runs a study of these conditions into one store."""
+    chats(30, 1).to_mlcommons(tmp_path / "chats.jsonl")
+
+    def run(**models):
+        arms = "".join(f"  {name}: {{endpoint: {{url: '{server.url}', model: {m}}}}}\n" for name, m in models.items())
+        (tmp_path / "run.yaml").write_text(f"conversations: chats.jsonl\nscorers: [Contains]\nconditions:\n{arms}")
+        return main(["run", str(tmp_path / "run.yaml")])
+
+    return run
+
+
+@pytest.mark.parametrize(("patience", "stale"), [(3600, False), (0, True)])
+def test_filling_an_old_runs_gap_is_stale_and_a_prompt_retry_is_not(
+    patience, stale, nightly, server, store, monkeypatch
+):
+    monkeypatch.setattr("diptych.toolkit.store.traffic.RETRY_SECONDS", patience)
+    usual = server.script
+    server.script = lambda request: Response(status=400) if len(server.requests) == 40 else usual(request)
+    assert (nightly(a="m", b="m"), nightly(a="m", b="m")) == (3, 0)
+    assert ("stale" in set(toolkit.open_run(store).checks()["check"])) is stale
+
+
+def test_a_kept_store_holds_only_the_new_build_against_the_first(nightly, server, capsys):
+    usual = server.script
+    server.script = lambda request: "no" if request["model"] == "bad" else usual(request)
+    nightly(release="good")
+    nightly(monday="bad")
+    assert '"monday" against "release": contains fell from 30 to 0' in capsys.readouterr().out
+    nightly(release="good", tuesday="fine")
+    told = capsys.readouterr().out
+    assert '"tuesday" against "release": no change' in told
+    assert "--fresh" not in told
+
+
+def test_two_stores_of_one_study_need_the_arm_named(chats, arms, tmp_path):
+    old, new = (toolkit.replay(chats(), arms, store=tmp_path / f"{name}.db") for name in ("old", "new"))
+    with pytest.raises(toolkit.InputError, match="Both stores hold 'a', 'b'"):
+        toolkit.diff(old, new)
+    assert toolkit.diff(old, new, candidate="b").headline.startswith('"new/b" against "old/b"')
+
+
+def test_a_scorer_that_passes_over_bad_replies_or_was_edited_fails_the_gate(chats, server, tmp_path):
+    usual = server.script
+    server.script = lambda request: "" if request["model"] == "b" and len(server.requests) % 2 else usual(request)
+    old, new = (
+        toolkit.replay(chats(80, 1), [toolkit.Condition(name, server.endpoint(name))], store=tmp_path / f"{name}.db")
+        for name in "ab"
+    )
+
+    def objections(first, second):
+        old.score(first), new.score(second)
+        return " ".join(toolkit.diff(old, new, margin=0.2).to_dict()["objections"])
+
+    passing = lambda reply: 1.0 if reply.content else None  # noqa: E731
+    assert "--waive unscorable" in objections(passing, passing)
+    assert "scorer_changed" not in objections(passing, passing)
+    assert "--waive scorer_changed" in objections(lambda reply: 0.5, lambda reply: 1.0)
+
+
+def test_a_change_of_format_is_told_from_a_loss_of_skill(server, store):
+    server.script = lambda request: "42" if request["model"] == "a" else "42 (confidence: 95%)"
+    questions = [{"question": f"Sum {n}?", "answer": "42"} for n in range(10)]
+    run = toolkit.replay(questions, [toolkit.Condition(name, server.endpoint(name)) for name in "ab"], store=store)
+    assert any("answer_format" in each and "10 more hold the right" in each for each in toolkit.diff(run).warnings)
+
+
+def test_a_question_that_comes_again_is_one_item(arms, store):
+    rows = [{"Ticket": f"t{n}", "question": f"question {n % 3}", "answer": f"answer {n % 3}"} for n in range(12)]
+    scores = toolkit.replay(toolkit.load_conversations(rows, id="ticket"), arms, store=store).score(toolkit.Contains())
+    assert (set(scores["item"]), len(scores)) == ({"t0", "t1", "t2"}, 24)
+
+
+def test_a_copied_log_swapped_names_and_a_cost_do_not_pass(data, tmp_path, capsys):
+    gate = ["--margin", "0.05", "--require", "non-inferior"]
+    low, high = (str(data / "lm-eval" / name) for name in ("6b_finetuning", "175b_verification"))
+    assert main(["diff", low, str(shutil.copytree(low, tmp_path / "copy")), *gate]) == 1
+    assert "--waive same_log" in " ".join(capsys.readouterr().out.split())
+    assert main(["diff", low, high, "--baseline", "175b_verification", *gate]) == 2
+    assert main(["diff", low, high, "--lower-is-better", "exact_match,strict-match", *gate]) == 1
+    assert main(["diff", low, high, "--lower-is-better", "nothing", *gate]) == 2

@@ -33,6 +33,19 @@ def test_one_cause_is_named_and_a_second_call_starts_nothing(find, gpu):
     assert (repr(find(changes)), len(gpu.starts)) == (repr(result), 6)
 
 
+@pytest.mark.parametrize("drifts", [True, False])
+def test_a_server_that_gets_worse_by_itself_blames_no_change(drifts, chats, server, store):
+    def script(request):
+        bad = len(server.requests) > 20 if drifts else "max_tokens" in request
+        return "no" if bad else request["messages"][-1]["content"].replace("question", "answer")
+
+    server.script = script
+    changes = {"cap": {"max_tokens": 50}, "brief": {"system": "Be brief."}}
+    result = bisect(chats(20, 1), server.endpoint(), changes, Contains(), store=store)
+    assert (result.causes, result.launches) == ([] if drifts else ["cap"], 4)
+    assert ("got worse with no change" in result.summary) is drifts
+
+
 def test_a_pair_that_acts_only_together(find):
     assert find(flags("a", "left", "c", "right", "e")).causes == ["left", "right"]
 
