@@ -10,6 +10,11 @@ os.environ["MPLBACKEND"] = "Agg"
 ROOT = Path(__file__).parent.parent
 
 
+def pytest_make_parametrize_id(val, argname):
+    """Compressed bytes hold the time, and parallel workers must agree on each test's name."""
+    return argname if isinstance(val, bytes) else None
+
+
 @pytest.fixture(scope="session")
 def missing():
     """Return a function that skips a test for want of something. In CI it fails the test."""

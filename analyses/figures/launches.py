@@ -16,7 +16,11 @@ def draw(
 ) -> Axes:
     """Draw `Bisection.frame()`: a column for each launch, with a grid of its changes below its difference."""
     grid_inches, launches = ROW_INCHES * (len(changes) + 1), np.arange(1, len(table) + 1)
-    ax = axes(ax, max(COLUMN_WIDTH, 1.5 + 0.18 * len(table)), SCORE_INCHES + grid_inches + 0.4)
+    frame = axes(ax, max(COLUMN_WIDTH, 1.5 + 0.18 * len(table)), SCORE_INCHES + grid_inches + 0.4)
+    frame.set_axis_off()
+    share = grid_inches / (grid_inches + SCORE_INCHES)
+    grid = for_print(frame.inset_axes((0, 0, 1, share - 0.03)))
+    ax = for_print(frame.inset_axes((0, share, 1, 1 - share)))
     colours = [RED if causes and {*causes} <= {*on} else BLUE for on in table["changes"]]
     ax.axhline(0, color=GREY, linewidth=0.6)
     ax.vlines(launches, table["low"], table["high"], colors=colours, linewidth=1)
@@ -24,8 +28,7 @@ def draw(
     for launch in launches[table["difference"].isna()]:
         ax.text(launch, 0, "skipped ", rotation=90, ha="center", va="top", color=GREY, fontsize=FONT_SIZE)
     ax.set(xlim=(0.5, len(table) + 0.5), xticks=[], ylabel=f"Change in {plain(metric or 'score', 18)}\n(95% interval)")
-    share = grid_inches / SCORE_INCHES
-    grid = for_print(ax.inset_axes((0, -share - 0.04, 1, share), xlim=ax.get_xlim(), ylim=(len(changes) - 0.3, -0.7)))
+    grid.set(xlim=ax.get_xlim(), ylim=(len(changes) - 0.3, -0.7))
     for row, name in enumerate(changes):
         on = [(RED if name in causes else "0.25") if name in each else "0.9" for each in table["changes"]]
         grid.scatter(launches, [row] * len(table), c=on, s=16)
@@ -33,4 +36,4 @@ def draw(
     grid.set(xticks=launches, xlabel="Launch, with the changes that were on")
     grid.tick_params(length=0)
     grid.spines[:].set_visible(False)
-    return ax
+    return frame
