@@ -76,7 +76,8 @@ def speed(folder: Path) -> None:
     def samples(count: int, length: int = 60) -> Iterator[dict[str, Any]]:
         for n in range(count):
             asked = {"doc": {"question": f"{n}?"}, "arguments": {"gen_args_0": {"arg_0": f"{n}?"}}, "target": "1"}
-            yield {"doc_id": n, **asked, "resps": [[text(length)]], "filter": "none", "metrics": ["acc"], "acc": n % 2}
+            replies = {"resps": [[text(length)]], "filtered_resps": ["1"]}
+            yield {"doc_id": n, **asked, **replies, "filter": "none", "metrics": ["acc"], "acc": n % 2}
 
     def written(name: str, records: Iterator[dict[str, Any]]) -> Path:
         (path := folder / name).write_text("".join(json.dumps(each) + "\n" for each in records))

@@ -65,6 +65,8 @@ def estimate(measure: Measure, differences: Differences, alpha: float) -> Estima
             return Estimate(mean, 0.0, math.inf, values.size)
     else:
         longest = max(each.length for each in differences.values())
+        if measure.name == "first_difference" and not longest:  # the only replies with known tokens are empty
+            return Estimate()
         extremes = (1.0, longest + 1.0) if measure.name == "first_difference" else (0.0, 1.0)
         ceiling = extremes[1]
     method = Method(extremes[1] - extremes[0], bounded=math.isfinite(ceiling))

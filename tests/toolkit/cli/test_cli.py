@@ -130,6 +130,7 @@ def test_other_column_names(tmp_path, capsys):
     assert json.loads(capsys.readouterr().out)["difference"] == -0.25
 
 
+@pytest.mark.filterwarnings("ignore:With 4 items")
 def test_the_demo_on_ones_own_server_and_a_wrong_url(server, tmp_path, capsys, dead_url):
     command = ["demo", "--model", "m", "--conversations", "4", "-o", str(tmp_path), "--url"]
     for _ in range(2):

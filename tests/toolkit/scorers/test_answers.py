@@ -60,7 +60,7 @@ def test_a_verdict_says_how_often_each_arm_gave_no_answer(store):
     run = toolkit.import_replies(["seven"] * 6 + ["7"] * 2, chats, name="words", store=store)
     run.score(FinalAnswer())
     verdict = str(analyses.compare(run.scores(), "digits", "words"))
-    assert 'On "words": No answer was found in 6 of 8 replies.' in verdict
+    assert 'On "words": [check: answer_format] No answer was found in 6 of 8 replies.' in verdict
     assert 'On "digits": No answer was found in 0 of 8 replies.' in verdict
     assert run.score(FinalAnswer(found=True)).groupby("condition")["score"].sum().to_dict() == {"digits": 8, "words": 2}
 

@@ -152,3 +152,9 @@ def test_noise_alone_is_no_finding(numbered, tmp_path):
 
         found += "no change was found" not in diff(numbered(script, path=tmp_path / f"{seed}.db")).headline
     assert found <= 1
+
+
+def test_replies_that_are_empty_in_both_arms_have_no_first_differing_token(chats, arms, server, store):
+    server.script = lambda request: "" if request["messages"][-1]["content"] < "question c3" else "So."
+    run = toolkit.replay(chats(6, 1), arms, store=store, noise_floor=True)
+    assert toolkit.diff(run).symptoms.query("symptom == 'empty'")["candidate"].tolist() == [3]
