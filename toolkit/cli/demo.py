@@ -10,7 +10,7 @@ import hashlib
 import sys
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:
     from ..client.endpoint import Endpoint
@@ -22,7 +22,7 @@ QUESTIONS = 32
 MOST_THREADS = 8
 MAX_TOKENS, PLAIN_MAX_TOKENS = 48, 16
 OWN_SERVER_MAX_TOKENS = 1024  # room for a model that thinks before it answers
-Arms = list[tuple[str, "Endpoint", str | None]]
+Arms = list[tuple[str, "Endpoint", Literal["suffix"] | None]]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -54,7 +54,7 @@ def run(options: argparse.Namespace) -> int:
     with ExitStack() as stack:
         if options.url:
             endpoint = toolkit.Endpoint(options.url, model=options.model, api_key_env=options.api_key_env)
-            arms = [("plain", endpoint, None), ("salted", endpoint, "suffix")]
+            arms: Arms = [("plain", endpoint, None), ("salted", endpoint, "suffix")]
         elif plain:
             print(f"{plain_store} holds a demo with no tool requests, which goes on. For a new one, pass -o FOLDER.")
             arms = _local_arms(options.model, stack)

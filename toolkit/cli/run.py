@@ -82,7 +82,7 @@ def _summarise(study: "Study", finished: "Run") -> int:
     chosen = {name: study.report.get(name) for name in ("baseline", "margin", "metrics", "bounds")}
     baseline = chosen["baseline"] or finished.conditions[0]
     named = [each.name for each in study.arguments["conditions"] if each.name != baseline]
-    found, scores = Findings(finished, by=None, candidates=named, **chosen), finished.scores()
+    found, scores = Findings(finished, costs=(), by=None, candidates=named, **chosen), finished.scores()
     floors = [f"Noise floor:\n{floor}" for floor in found.analysis.floors]
     claims = [f"{each['claim']} {each['evidence']}" for each in finished.ledger().to_dict("records")]
     for part in (Diff(found), *floors, *claims):

@@ -229,7 +229,8 @@ def _unlike(name: str, arms: Mapping[str, Tasks]) -> list[str]:
     for task in arms[name].keys() & arms[first].keys() if name != first else ():
         logs = arms[first][task], arms[name][task]
         # A log's name has its time in it, so two runs that agree in every reply still differ in that.
-        if len({Path(log.source).name for log in logs}) == 1 and filecmp.cmp(*(log.source for log in logs), False):
+        old, new = (Path(log.source) for log in logs)
+        if old.name == new.name and filecmp.cmp(old, new, shallow=False):
             notes["same_log"] = f"Its log of {task} is a copy of that of {first!r}."
         epochs = [max(len(each.samples) for each in log.documents.values()) for log in logs]
         if epochs[0] != epochs[1] and any("," in metric for scores in logs[1].scores() for metric in scores):
