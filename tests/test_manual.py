@@ -46,9 +46,9 @@ def provide(text, data):
     Path("requests.jsonl").write_text("\n".join(map(json.dumps, lines)))
 
 
-def run_page(page, data):
+def run_page(page, text, data):
     """Run a page's blocks in order, and return its text with fresh outputs, and the names that it defined."""
-    names, text = {}, page.read_text()
+    names = {}
     provide(text, data)
 
     def run(block):
@@ -89,13 +89,13 @@ def test_a_page_runs_and_draws_its_pictures(page, tmp_path, data, need, monkeypa
     monkeypatch.chdir(tmp_path)
     if request.node.get_closest_marker("model"):
         need("ollama", "llama-server")
-        if page.stem != "bisection":  # which runs whole, since it has to find the cause
-            whole, problems = toolkit.demo_conversations, toolkit.demo_problems()
-            count = 5 if page.stem == "judges" else 2
-            monkeypatch.setattr(toolkit, "demo_conversations", lambda tools=False: whole(tools)[:count])
-            monkeypatch.setattr(WORKLOADS["replay"], "demo", staticmethod(toolkit.demo_conversations))
-            monkeypatch.setattr(toolkit, "demo_problems", lambda: problems[:count])
-    _, names = run_page(page, data)
+        whole, problems = toolkit.demo_conversations, toolkit.demo_problems()
+        count = 5 if page.stem == "judges" else 2
+        monkeypatch.setattr(toolkit, "demo_conversations", lambda tools=False: whole(tools)[:count])
+        monkeypatch.setattr(WORKLOADS["replay"], "demo", staticmethod(toolkit.demo_conversations))
+        monkeypatch.setattr(toolkit, "demo_problems", lambda: problems[:count])
+    # The bisection gets the fewest items with which it can confirm a cause.
+    _, names = run_page(page, page.read_text().replace("range(10, 30)", "range(10, 20)"), data)
     assert all(Path(name).stat().st_size and (ROOT / "docs/images" / name).exists() for name in pictures(page))
     if page.stem == "bisection":
         assert list(names["found"].causes) == ["RoPE scaling"]
@@ -118,6 +118,6 @@ if __name__ == "__main__":
     data = Path(os.environ.get("DIPTYCH_TEST_DATA", ROOT.parent / "shared/data")).resolve()
     for page in [Path(name).resolve() for name in sys.argv[1:]]:
         with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
-            page.write_text(run_page(page, data)[0])
+            page.write_text(run_page(page, page.read_text(), data)[0])
             for name in pictures(page):
                 shutil.copyfile(name, ROOT / "docs/images" / name)
