@@ -155,8 +155,10 @@ def _summary(search: Search, names: Sequence[str], ends: Comparison | None, caus
         return "No cause was confirmed: none of the changes would run."
     means = f"{wording.figure(ends, ends.baseline_mean)} → {wording.amount(ends, ends.candidate_mean)}"
     left_out = [name for place, name in enumerate(names) if place not in search.everything]
-    together = "The last build" if search.ordered else "All the changes together"
-    together = together.replace(" together", "") + " that would run" if left_out else together
+    if left_out:
+        together = "The last build that would run" if search.ordered else "All the changes that would run"
+    else:
+        together = "The last build" if search.ordered else "All the changes together"
     rest = f" {_quoted(left_out)} would not run, and could not be tested." if left_out else ""
     if search.p_value > ALPHA:
         found = "did better" if ends.direction == "better" else "showed no loss beyond chance"

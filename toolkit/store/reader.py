@@ -95,6 +95,11 @@ class Arm:
         return urls_of(self.endpoint)
 
     @property
+    def is_imported(self) -> bool:
+        """Whether its replies were made elsewhere."""
+        return not self.endpoint and "imported" in self.settings
+
+    @property
     def served(self) -> tuple[tuple[str, ...], str | None]:
         """Its endpoint's URLs and model."""
         return self.urls, self.endpoint.get("model")

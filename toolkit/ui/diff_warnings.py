@@ -80,7 +80,7 @@ def _gaps(found: Findings) -> Iterator[str]:
         yield from found.analysis.obstacles
     if scores is not None:
         late = scores["status"].eq("unscored") & scores["metric"].isin(found.question.metrics)
-        if late.any() and any(arm.endpoint or "imported" not in arm.settings for arm in found.snapshot.arms.values()):
+        if late.any() and not all(arm.is_imported for arm in found.snapshot.arms.values()):
             yield f"Not scored: {counted(late.sum(), 'score')} of replies that came later. Score the run again."
         elif late.any():
             yield f"Not scored: {quoted(scores.loc[late, 'condition'].unique())} lacks scores that another arm has."

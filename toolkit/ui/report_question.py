@@ -80,7 +80,7 @@ def pose(
             question.margins[metric] = limit = number("margin", limit, above=0)
             if note := next((plan.note(limit) for plan in plans if plan.after_the_fact(limit)), None):
                 late.setdefault(note, []).append(brief(metric))
-    if any(arm.endpoint or "imported" not in arm.settings for arm in arms.values()):  # a log has no place for a plan
+    if not all(arm.is_imported for arm in arms.values()):  # a log has no place for a plan
         question.departures += [f"{', '.join(names)}: {note}" for note, names in late.items()]
     if left_out := [metric for metric in stored if metric not in chosen]:
         question.departures.append(f"Left out: {listing(left_out)}, which the correction therefore does not cover.")
