@@ -158,6 +158,7 @@ class Client:
         request.url, request.attempts = replica.url, request.attempts + 1
         request.started, request.sent = time.time(), time.perf_counter()
         replica.limit.in_flight += 1
+        in_outage = self.replicas.gone_since is not None
         try:
             deadline = math.inf if session.clock is None else session.clock.deadline
             with in_flight(min(deadline, anyio.current_time() + (request.trial or math.inf))):
@@ -169,6 +170,8 @@ class Client:
             outcome = failure
             if failure.status == "malformed":  # the model's own doing, and so a result: a retry would hide it
                 outcome = Reply(finish_reason="malformed", error=self._message(failure))
+            elif in_outage and failure.is_gone:  # a server on its way back may listen before it has its model
+                outcome = Unreachable(failure.message)
         finally:
             failure = outcome if isinstance(outcome, Failure) else None
             replica.limit.in_flight -= 1

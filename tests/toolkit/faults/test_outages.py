@@ -32,6 +32,14 @@ def test_an_outage_fails_no_row_and_is_said(chats, server, store, capsys):
     assert "is not answering. Waiting for it" in capsys.readouterr().err
 
 
+def test_a_server_that_listens_before_it_has_its_model_fails_no_row(chats, server, store):
+    loading, usual = [Response("model 'm' not found", status=404)] * 3, server.script
+    server.script = lambda request: loading.pop() if loading and len(server.requests) > 10 else usual(request)
+    dying(server, 10, seconds=1)
+    run = replay(chats(20), [Condition("a", server.endpoint(retries=1, concurrency=1))], store=store)
+    assert (set(run.frame()["status"]), loading) == ({"ok"}, [])
+
+
 @pytest.mark.parametrize("settings", [{"retries": 0}, {"outage_wait": 0}, {"outage_wait": 0.3}])
 def test_a_wait_ends(settings, chats, server, store):
     dying(server, 10)

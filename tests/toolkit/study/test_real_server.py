@@ -27,8 +27,6 @@ def test_stop_resume_and_an_outage_lose_nothing(need, store, until):
         until(lambda: "Waiting" in repr(live))
         assert live.state == "running"
         model.endpoint()
-        # A local Ollama listens a moment before it is given its model, and answers 404 until then.
-        assert all("not found" in error for error in live.wait().frame().query("status != 'ok'")["error"])
-        frame = live.resume().wait().frame()
+        frame = live.wait().frame()
     assert frame["status"].tolist() == ["ok"] * 48
     assert answered()[before.index].equals(before)
