@@ -176,7 +176,7 @@ class Study:
                 if given["path"].suffix.lower() not in (".html", ".htm"):  # or it might replace this file, or the data
                     raise InputError("A report's name must end in .html. Name a file such as report.html.")
         # The store's first may be one that the file no longer has, which only a lone new arm is held against.
-        given.setdefault("baseline", arms[0] if arms[1:] else None)
+        given.setdefault("baseline", arms[0] if self.arguments["conditions"][1:] else None)
         if (stop := self.arguments.get("early_stop")) and stop.bounds and "bounds" not in given:
             stopping = next(each for each in self.scorers if each.scorer is stop.scorer)
             given["bounds"] = dict.fromkeys(stopping.metrics, stop.bounds)

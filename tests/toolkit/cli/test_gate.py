@@ -95,9 +95,10 @@ def nightly(server, chats, tmp_path):
     """Return a function that runs a study of these conditions into one store."""
     chats(30, 1).to_mlcommons(tmp_path / "chats.jsonl")
 
-    def run(**models):
+    def run(more="", **models):
         arms = "".join(f"  {name}: {{endpoint: {{url: '{server.url}', model: {m}}}}}\n" for name, m in models.items())
-        (tmp_path / "run.yaml").write_text(f"conversations: chats.jsonl\nscorers: [Contains]\nconditions:\n{arms}")
+        study = f"conversations: chats.jsonl\nscorers: [Contains]\nconditions:\n{arms}{more}"
+        (tmp_path / "run.yaml").write_text(study)
         return main(["run", str(tmp_path / "run.yaml")])
 
     return run
@@ -114,11 +115,12 @@ def test_filling_an_old_runs_gap_is_stale_and_a_prompt_retry_is_not(
     assert ("stale" in set(toolkit.open_run(store).checks()["check"])) is stale
 
 
-def test_a_kept_store_holds_only_the_new_build_against_the_first(nightly, server, capsys):
+@pytest.mark.parametrize("more", ["", "noise_floor: true"])
+def test_a_kept_store_holds_only_the_new_build_against_the_first(more, nightly, server, capsys):
     usual = server.script
     server.script = lambda request: "no" if request["model"] == "bad" else usual(request)
     nightly(release="good")
-    nightly(monday="bad")
+    nightly(more, monday="bad")
     assert '"monday" against "release": contains fell from 30 to 0' in capsys.readouterr().out
     nightly(release="good", tuesday="fine")
     told = capsys.readouterr().out
