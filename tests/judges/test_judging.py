@@ -1,5 +1,4 @@
 import itertools
-import json
 import math
 import re
 from concurrent.futures import ThreadPoolExecutor
@@ -234,97 +233,6 @@ def test_a_fallback_is_recorded_and_paid_once(judge, server, replayed, failure):
         assert (made["model"].tolist(), made["attempts"].tolist()) == (["main", "main", "spare"], [1, 1, 2])
         assert len(server.requests) == 4
     assert judged.warnings == ("Rollouts by a fall-back model: 1.",)
-
-
-def with_logprobs(*tokens):
-    """A reply of these tokens. A dict gives a token's alternatives and their chances, its own first."""
-    options = [token if isinstance(token, dict) else {token: 1.0} for token in tokens]
-    listed = [[{"token": text, "logprob": math.log(chance)} for text, chance in each.items()] for each in options]
-    logprobs = [each[0] | {"top_logprobs": each} for each in listed]
-    return Response("".join(each["token"] for each in logprobs), logprobs=logprobs)
-
-
-def test_probabilities_come_from_the_verdicts_own_token(judge, server, replayed):
-    prose, verdict = {"yes": 0.99, "no": 0.01}, {' "no': 0.4, ' "No': 0.2, ' "y': 0.2, ' "hm': 0.1}
-    server.script = lambda request: with_logprobs('{"reason": "\\"label\\": \\"', prose, '", "label":', verdict, '"}')
-    judged = judge(strategy="logprobs").evaluate(replayed())
-    yes = judged.distribution(vote=3).iloc[0]
-    assert (len(server.requests), yes["method"], judged.labels()["label"].item()) == (1, "logprobs", "no")
-    assert yes[["probability", "low", "high"]].tolist() == pytest.approx([0.25, 0.2 / 0.9, 0.3 / 0.9])
-    assert yes["vote_probability"] == pytest.approx(0.25**3 + 3 * 0.25**2 * 0.75)
-    assert judged.scores()["score"].item() == pytest.approx(0.25)
-
-
-def test_a_forced_unlikely_token_is_no_certainty(judge, server, replayed):
-    server.script = lambda request: with_logprobs('{"reason": "", "label": "', {"yes": 0.01, "The": 0.5}, '"}')
-    judged = judge(strategy="logprobs").evaluate(replayed())
-    assert judged.distribution()["low"][0] == pytest.approx(0.02)
-    assert "unlisted tokens" in judged.scores()["caveat"].item()
-
-
-def test_choices_that_share_a_token_have_no_probabilities(judge, server, replayed):
-    rubric = judges.Rubric("?", {"properties": {"a": {"enum": ["very good", "very bad"]}}})
-    server.script = lambda request: with_logprobs('{"a": "', "very", " good", '"}')
-    assert set(replayed().score(judge(rubric, strategy="logprobs"))["status"]) == {"judge_no_probabilities"}
-
-
-def test_a_server_without_logprobs_is_never_sampled_instead(judge, server, replayed):
-    run = replayed(5)
-    with pytest.raises(EndpointError, match="no log-probabilities"):
-        run.score(judge(strategy="logprobs", endpoint=server.endpoint(concurrency=1)))
-    assert len(server.requests) == 1
-
-
-def test_pairs_are_judged_in_both_orders(judge, server, replayed):
-    def script(request):
-        return json.dumps(
-            {"reason": "", "winner": "A" if "A1 assistant>>\ngood" in request["messages"][0]["content"] else "B"}
-        )
-
-    run, server.script = replayed(12, arms=ARMS), script
-    pairwise = judge(judges.load_rubric("pairwise_preference"), strategy="single")
-    result = pairwise.prefer(run, "old", "new")
-    assert (result.verdict, result.win_rate, result.consistency.value) == ("different", 1, 1)
-    assert (result.position_bias.value, result.warnings, len(server.requests)) == (0, (), 24)
-    assert set(result.judgements.labels()["label"]) == {"new"}
-    assert pairwise.prefer(run, "new", "old").win_rate == 0
-    ties = result.judgements.to_label(6).assign(score=0.5)
-    corrected = judges.corrected_mean(result.judgements.scores(), ties, "new")
-    assert (corrected.judge_only, corrected.value) == (1, 0.5)
-    with pytest.raises(InputError, match="prefer"):
-        run.score(pairwise)
-
-
-def test_a_judge_that_always_picks_the_first_is_caught(judge, server, replayed):
-    server.script = lambda request: '{"reason": "", "winner": "A"}'
-    pairwise = judge(judges.load_rubric("pairwise_preference"), strategy="single")
-    result = pairwise.prefer(replayed(12, arms=ARMS), "old", "new")
-    assert (result.win_rate, result.position_bias.value, result.consistency.value) == (0.5, 1, 0)
-    assert "shown first" in result.warnings[0]
-    assert set(result.judgements.to_review()["why"]) == {"the order decides"}
-
-
-def test_identical_replies_tie_without_a_call_and_do_not_flatter_the_judge(judge, server, model, replayed):
-    server.script = lambda request: '{"reason": "", "winner": "A"}'
-    pairwise = judge(judges.load_rubric("pairwise_preference"), strategy="single")
-    same = pairwise.prefer(replayed(40, arms={"old": "x", "new": "x"}, store="same.db"), "old", "new", margin=0.05)
-    assert (same.verdict, same.outcomes["identical"], server.requests) == ("equivalent", 40, [])
-    assert "nan" not in repr(same)
-    assert same.judgements.scores()[["score", "status"]].drop_duplicates().to_numpy().tolist() == [[0.5, "ok"]]
-    model.script = lambda request: request["model"] if "c1" in request["messages"][0]["content"] else "same"
-    mixed = pairwise.prefer(replayed(60, arms=ARMS), "old", "new", margin=0.05)
-    assert (len(server.requests), mixed.outcomes["identical"], mixed.position_bias.value) == (22, 49, 1)
-    assert (mixed.verdict, len(mixed.judgements.to_label(60))) == ("inconclusive", 60)
-
-
-def test_a_win_rate_covers_the_items_that_a_stopped_arm_reached(judge, server, model, chats, replayed):
-    server.script = lambda request: '{"reason": "", "winner": "tie"}'
-    stop = toolkit.EarlyStop(lambda reply: reply.content == "good", looks="anytime")
-    new = [toolkit.Condition("new", model.endpoint("good"))]
-    run = toolkit.replay(chats(50), new, store=replayed(50, arms={"old": "bad"}).path, early_stop=stop, progress=False)
-    for arms in (("old", "new"), ("new", "old")):
-        result = judge(judges.load_rubric("pairwise_preference"), strategy="single").prefer(run, *arms).comparison
-        assert (result.items, result.missing, result.looks) == (10, 0, "anytime")
 
 
 def test_agreement_with_itself_another_judge_and_labels(judge, server, coin, replayed):

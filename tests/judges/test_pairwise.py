@@ -1,0 +1,62 @@
+"""Judging two arms' replies side by side."""
+
+import json
+
+import pytest
+
+from diptych import judges, toolkit
+from diptych.toolkit import InputError
+
+ARMS = {"old": "bad", "new": "good"}
+
+
+def test_pairs_are_judged_in_both_orders(judge, server, replayed):
+    def script(request):
+        return json.dumps(
+            {"reason": "", "winner": "A" if "A1 assistant>>\ngood" in request["messages"][0]["content"] else "B"}
+        )
+
+    run, server.script = replayed(12, arms=ARMS), script
+    pairwise = judge(judges.load_rubric("pairwise_preference"), strategy="single")
+    result = pairwise.prefer(run, "old", "new")
+    assert (result.verdict, result.win_rate, result.consistency.value) == ("different", 1, 1)
+    assert (result.position_bias.value, result.warnings, len(server.requests)) == (0, (), 24)
+    assert set(result.judgements.labels()["label"]) == {"new"}
+    assert pairwise.prefer(run, "new", "old").win_rate == 0
+    ties = result.judgements.to_label(6).assign(score=0.5)
+    corrected = judges.corrected_mean(result.judgements.scores(), ties, "new")
+    assert (corrected.judge_only, corrected.value) == (1, 0.5)
+    with pytest.raises(InputError, match="prefer"):
+        run.score(pairwise)
+
+
+def test_a_judge_that_always_picks_the_first_is_caught(judge, server, replayed):
+    server.script = lambda request: '{"reason": "", "winner": "A"}'
+    pairwise = judge(judges.load_rubric("pairwise_preference"), strategy="single")
+    result = pairwise.prefer(replayed(12, arms=ARMS), "old", "new")
+    assert (result.win_rate, result.position_bias.value, result.consistency.value) == (0.5, 1, 0)
+    assert "shown first" in result.warnings[0]
+    assert set(result.judgements.to_review()["why"]) == {"the order decides"}
+
+
+def test_identical_replies_tie_without_a_call_and_do_not_flatter_the_judge(judge, server, model, replayed):
+    server.script = lambda request: '{"reason": "", "winner": "A"}'
+    pairwise = judge(judges.load_rubric("pairwise_preference"), strategy="single")
+    same = pairwise.prefer(replayed(40, arms={"old": "x", "new": "x"}, store="same.db"), "old", "new", margin=0.05)
+    assert (same.verdict, same.outcomes["identical"], server.requests) == ("equivalent", 40, [])
+    assert "nan" not in repr(same)
+    assert same.judgements.scores()[["score", "status"]].drop_duplicates().to_numpy().tolist() == [[0.5, "ok"]]
+    model.script = lambda request: request["model"] if "c1" in request["messages"][0]["content"] else "same"
+    mixed = pairwise.prefer(replayed(60, arms=ARMS), "old", "new", margin=0.05)
+    assert (len(server.requests), mixed.outcomes["identical"], mixed.position_bias.value) == (22, 49, 1)
+    assert (mixed.verdict, len(mixed.judgements.to_label(60))) == ("inconclusive", 60)
+
+
+def test_a_win_rate_covers_the_items_that_a_stopped_arm_reached(judge, server, model, chats, replayed):
+    server.script = lambda request: '{"reason": "", "winner": "tie"}'
+    stop = toolkit.EarlyStop(lambda reply: reply.content == "good", looks="anytime")
+    new = [toolkit.Condition("new", model.endpoint("good"))]
+    run = toolkit.replay(chats(50), new, store=replayed(50, arms={"old": "bad"}).path, early_stop=stop, progress=False)
+    for arms in (("old", "new"), ("new", "old")):
+        result = judge(judges.load_rubric("pairwise_preference"), strategy="single").prefer(run, *arms).comparison
+        assert (result.items, result.missing, result.looks) == (10, 0, "anytime")
