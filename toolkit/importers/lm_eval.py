@@ -35,7 +35,7 @@ def read_lm_eval(path: Path) -> TaskLog:
         own = results.get("results", {}).get(log.task, {})
         log.means = {name.removesuffix(",none"): value for name, value in own.items() if isinstance(value, float)}
         log.planned = int(results.get("n-samples", {}).get(log.task, {}).get("effective", 0))
-        costs = {name for name, up in results.get("higher_is_better", {}).get(log.task, {}).items() if up is False}
+        stated = dict(results.get("higher_is_better", {}).get(log.task, {}))
     seen, left_out = Counter[str](), set[str]()
     for line, record in read_records(path):
         with laid_out_as("lm-eval", place := Place(str(path), "line", line)):
@@ -55,8 +55,8 @@ def read_lm_eval(path: Path) -> TaskLog:
                 # A document's value for "perplexity" is a log-likelihood.
                 if metric == "perplexity" or not isinstance(value, int | float | None):
                     left_out.add(full)
-                if metric in costs:
-                    log.costs.add(full)
+                if isinstance(stated.get(metric), bool):
+                    log.higher_is_better[full] = stated[metric]
     log.leave_out(left_out, "not a mean over documents")
     return log
 

@@ -45,8 +45,8 @@ class TaskLog:
     documents: dict[str, Document] = field(default_factory=dict)
     means: dict[str, float] = field(default_factory=dict)
     """The tool's own figure for each metric."""
-    costs: set[str] = field(default_factory=set)
-    """The metrics of which less is better."""
+    higher_is_better: dict[str, bool] = field(default_factory=dict)
+    """For each metric whose direction the log states."""
     planned: int = 0
     """How many documents the run was to have, if it says."""
 

@@ -30,7 +30,11 @@ from .logged import SHORT_FIELD, Document, Sample, TaskLog
 
 Tasks = dict[str, TaskLog]
 Key = tuple[str, str]  # task, document
-_PLAINLY_GOOD = re.compile(r"match|acc|pass|f1|includes|choice|exact|answer|pattern|model_graded|correct|verify")
+# The tools' own measures of being right, with any filter or reducer: `match`, but not `no_match`.
+_PLAINLY_GOOD = re.compile(
+    r"((exact_)?match|acc(uracy|_norm)?|pass(@|_at_)\d+|f1|includes|choice|exact|answer|pattern|model_graded_(qa|fact)"
+    r"|correct|verify)(,.*)?"
+)
 _GAP = Sample(Reply(status="missing", error="The log has no reply to this document."), {})
 
 
@@ -60,11 +64,11 @@ def import_logs(logs: Mapping[str, FilePath], store: FilePath | None = None, *, 
         for metric in traits:
             if notes := own.get(metric, [])[:3] + unlike:
                 traits[metric].setdefault("caveats", {})[name] = " ".join(notes)
-        for metric in traits.keys() & {metric for log in tasks.values() for metric in log.costs}:
-            traits[metric]["higher_is_better"] = False
+        for metric, higher in (pair for log in tasks.values() for pair in log.higher_is_better.items()):
+            traits.get(metric, {})["higher_is_better"] = higher
     for metric, described in traits.items():
-        if "higher_is_better" not in described and not _PLAINLY_GOOD.search(metric):
-            described["caveat"] = "Higher is taken as better, unless lower_is_better says otherwise."
+        if "higher_is_better" not in described and not _PLAINLY_GOOD.fullmatch(metric):
+            described["caveat"] = "The log gives no direction, so higher is better unless lower_is_better is set."
     import_arms(path := store_path(store), ReplayRun.workload, map(case_of, _conversations(paired)), imported, traits)
     return ReplayRun(path)
 

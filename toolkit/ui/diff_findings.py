@@ -61,6 +61,7 @@ class Findings:
         self.snapshot = snapshot = self.reader.snapshot
         self.chosen: list[str] = []
         """The metrics that were chosen and scored here, since the store had none."""
+        self.costs = list(costs)
         scores, self.traits = self._scores(bool(options["metrics"]))
         if unknown := [name for name in costs if name not in self.traits]:
             raise InputError(f"lower_is_better= names {some(unknown)}. The metrics are {some(self.traits, 20)}.")

@@ -122,7 +122,7 @@ class Sections:
         arms = {"baseline": question.baseline, "candidate": None if question.candidates[1:] else question.candidates[0]}
         options: dict[str, Any] = {} if self._sources else arms
         options |= {"metrics": [] if self._found.chosen else question.metrics}
-        options |= {"margin": question.margins, "bounds": question.bounds}
+        options |= {"margin": question.margins, "bounds": question.bounds, "lower_is_better": self._found.costs}
         options |= {} if question.scope == "items" else {"scope": question.scope}
         given = "".join(f", {name}={value!r}" for name, value in options.items() if value)
         sources = ", ".join(self._sources or [repr(self.run.path.name)])

@@ -1,4 +1,6 @@
+import html
 import json
+import re
 import zipfile
 
 import pytest
@@ -126,6 +128,38 @@ def test_one_document_under_two_tasks_is_one_item(tmp_path, store):
 def test_a_mean_that_is_not_the_tools_own_is_a_caveat(tmp_path, store):
     run = import_logs({"a": lm_eval(tmp_path / "a", results={"results": {"sums": {"acc,none": 0.5}}})}, store)
     assert "lm-eval gave 0.5 for sums; its samples average 0.666667" in run.scores()["caveat"][0]
+
+
+@pytest.mark.parametrize(
+    ("name", "plain"), [("match", True), ("acc_norm", True), ("no_match", False), ("bypass", False)]
+)
+def test_a_direction_that_is_only_assumed_is_said(name, plain, tmp_path, store):
+    run = import_logs({"a": inspect_log(tmp_path / "a.eval", [inspect_sample("x", 1, {name: "C"})])}, store)
+    assert ("caveat" not in run.scores()) == plain
+
+
+def test_a_stated_direction_needs_no_caveat(tmp_path, store):
+    log = lm_eval(tmp_path / "a", results={"higher_is_better": {"sums": {"mrr": True}}}, metrics=["mrr"], mrr=0.5)
+    scores = import_logs({"a": log}, store).scores()
+    assert ("caveat" in scores, set(scores["higher_is_better"])) == (False, {True})
+
+
+def test_a_reports_code_keeps_the_direction(tmp_path, store):
+    logs = {arm: lm_eval(tmp_path / arm, prompt=arm + "{}") for arm in "ab"}
+    page = toolkit.diff(import_logs(logs, store), lower_is_better=["acc"]).save(tmp_path / "report.html")
+    assert "lower_is_better=['acc']" in html.unescape(page.read_text())
+
+
+def test_an_unfinished_log_and_unlike_epochs_undermine_a_verdict(tmp_path, store):
+    def log(name, epochs, **header):
+        samples = [inspect_sample(item, epoch + 1, {"match": "C"}) for item in "xy" for epoch in range(epochs)]
+        best = {"scorer": "match", "reducer": "max", "samples": [{"sample_id": item, "value": 1} for item in "xy"]}
+        return inspect_log(tmp_path / f"{name}.eval", samples, reductions=[best], **header)
+
+    planned = {"task": "t", "model": "m", "dataset": {"sample_ids": list("xyz")}}
+    warnings = " ".join(toolkit.diff(import_logs({"a": log("a", 2), "b": log("b", 3, eval=planned)}, store)).warnings)
+    assert re.search("unfinished_log warns.*has 2 of its 3 documents", warnings)
+    assert re.search("epochs warns.*over 3 epochs, not 2", warnings)
 
 
 def test_epochs_scorers_reducers_and_errors_keep_their_meaning(tmp_path, store):
