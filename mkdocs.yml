@@ -4,6 +4,7 @@ theme:
   name: material
   font: false
   features: [content.code.copy, navigation.sections]
+extra_css: [site.css]
 markdown_extensions: [pymdownx.superfences]
 validation: {omitted_files: warn, unrecognized_links: warn, anchors: warn}
 plugins:
