@@ -52,18 +52,27 @@ class ScriptedServer(Shown):
 
     def go_down(self) -> None:
         """Refuse new connections and break the open ones, as a server that died does. A script may call it too."""
-        self._loop.call_soon_threadsafe(self._close)
+        self._closing = asyncio.run_coroutine_threadsafe(self._close(), self._loop)
 
     def come_back(self) -> None:
         """Listen again, on the same port."""
-        site = web.TCPSite(self._runner, "127.0.0.1", urlsplit(self.url).port, backlog=4096)
-        asyncio.run_coroutine_threadsafe(site.start(), self._loop).result()
+        self._closing.result()
+        asyncio.run_coroutine_threadsafe(self._listen(urlsplit(self.url).port or 0), self._loop).result()
 
-    def _close(self) -> None:
+    async def _listen(self, port: int) -> None:
+        self._listener = socket.create_server(("127.0.0.1", port))
+        await web.SockSite(self._runner, self._listener, backlog=4096).start()
+
+    async def _close(self) -> None:
+        if self._runner.sites:
+            self._loop.remove_reader(self._listener)
+        # A connection that was just accepted takes three turns of the loop to set up, and leaks if its listener closes.
+        for _ in range(4):
+            for connection in self._runner.server.connections if self._runner.server else ():
+                connection.force_close()
+            await asyncio.sleep(0)
         for site in self._runner.sites:
-            self._closing = self._loop.create_task(site.stop())
-        for connection in self._runner.server.connections if self._runner.server else ():
-            connection.force_close()
+            await site.stop()
 
     def __repr__(self) -> str:
         return f"<A scripted server at {self.url or 'no address yet'}>"
@@ -72,14 +81,16 @@ class ScriptedServer(Shown):
         return [("url", self.url), ("requests", len(self.requests))]
 
     def __enter__(self) -> Self:
-        self._loop = asyncio.new_event_loop()
+        self._loop = asyncio.SelectorEventLoop()
         self._thread = threading.Thread(target=self._loop.run_forever, name="scripted server", daemon=True)
         self._thread.start()
-        self._runner = asyncio.run_coroutine_threadsafe(self._start(), self._loop).result()
+        asyncio.run_coroutine_threadsafe(self._start(), self._loop).result()
         self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}/v1"
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.go_down()
+        self._closing.result()
         asyncio.run_coroutine_threadsafe(self._runner.cleanup(), self._loop).result()
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
@@ -87,15 +98,14 @@ class ScriptedServer(Shown):
         if self._errors:
             raise self._errors[0]
 
-    async def _start(self) -> web.AppRunner:
+    async def _start(self) -> None:
         app = web.Application(client_max_size=2**28)
         for path in ("/v1/chat/completions", "/v1/completions", "/api/generate"):
             app.router.add_post(path, self._chat)
         app.router.add_route("*", "/{path:.*}", self._page)
-        runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.1)
-        await runner.setup()
-        await web.TCPSite(runner, "127.0.0.1", 0, backlog=4096).start()
-        return runner
+        self._runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.1)
+        await self._runner.setup()
+        await self._listen(0)
 
     async def _page(self, request: web.Request) -> web.Response:
         if request.method != "GET" or request.path not in self.pages:

@@ -1,13 +1,17 @@
 """Stopping when it is hopeless, and waiting when it is not."""
 
+import contextlib
+import gc
+import socket
 import threading
 import time
+from urllib.parse import urlsplit
 
 import pytest
 
 from diptych import judges, toolkit
 from diptych.toolkit import Condition, EndpointError, replay
-from diptych.toolkit.testing import Response
+from diptych.toolkit.testing import Response, ScriptedServer
 
 
 def dying(server, at, seconds=None):
@@ -23,6 +27,20 @@ def dying(server, at, seconds=None):
         return usual(request)
 
     server.script = script
+
+
+@pytest.mark.parametrize("down_first", [False, True])
+def test_a_scripted_server_hangs_up_on_a_connection_made_as_it_closes(down_first):
+    busy = threading.Event()
+    with ScriptedServer() as server:
+        server._loop.call_soon_threadsafe(busy.wait)
+        client = socket.create_connection(("127.0.0.1", urlsplit(server.url).port), timeout=10)
+        if down_first:
+            server.go_down()
+        busy.set()
+    with client, contextlib.suppress(ConnectionResetError):
+        assert client.recv(1) == b""
+    gc.collect()  # an unclosed socket warns, which fails the test
 
 
 def test_an_outage_fails_no_row_and_is_said(chats, server, store, capsys):
