@@ -64,7 +64,7 @@ class ScriptedServer(Shown):
         await web.SockSite(self._runner, self._listener, backlog=4096).start()
 
     async def _close(self) -> None:
-        if self._runner.sites:
+        if self._listener.fileno() >= 0:
             self._loop.remove_reader(self._listener)
         # A connection that was just accepted takes three turns of the loop to set up, and leaks if its listener closes.
         for _ in range(4):
