@@ -58,17 +58,13 @@ def import_logs(logs: Mapping[str, FilePath], store: FilePath | None = None, *, 
     }
     paired = _paired(documents, partial)
     imported = {name: _arm(name, tasks, documents[name], paired) for name, tasks in arms.items()}
-    traits: dict[str, dict[str, Any]] = {metric: {} for arm in imported.values() for metric, _ in arm.scores}
+    metrics = dict.fromkeys(metric for arm in imported.values() for metric, _ in arm.scores)
+    traits = {metric: _direction(metric, arms) for metric in metrics}
     for name, tasks in arms.items():
         own, unlike = _doubts(tasks), _unlike(name, arms)
         for metric in traits:
             if notes := own.get(metric, [])[:3] + unlike:
                 traits[metric].setdefault("caveats", {})[name] = " ".join(notes)
-        for metric, higher in (pair for log in tasks.values() for pair in log.higher_is_better.items()):
-            traits.get(metric, {})["higher_is_better"] = higher
-    for metric, described in traits.items():
-        if "higher_is_better" not in described and not _PLAINLY_GOOD.fullmatch(metric):
-            described["caveat"] = "The log gives no direction, so higher is better unless lower_is_better is set."
     import_arms(path := store_path(store), ReplayRun.workload, map(case_of, _conversations(paired)), imported, traits)
     return ReplayRun(path)
 
@@ -205,6 +201,18 @@ def _arm(name: str, tasks: Tasks, documents: Mapping[Key, Document], paired: Map
     settings = {"tool": log.tool} | ({"model": log.model} if log.model else {})
     identity = [(place, hashed_form(reply)) for place, reply in replies.items()]
     return ImportedArm(replies, identity, settings, prompts, scores)
+
+
+def _direction(metric: str, arms: Mapping[str, Tasks]) -> dict[str, Any]:
+    """Return the traits that say which way is better. A plain measure has none, so that any of its logs can join."""
+    stated = {log.higher_is_better.get(metric) for tasks in arms.values() for log in tasks.values()}
+    if False in stated:
+        return {"higher_is_better": False}
+    if _PLAINLY_GOOD.fullmatch(metric):
+        return {}
+    if True in stated:
+        return {"higher_is_better": True}
+    return {"caveat": "The log gives no direction, so higher is better unless lower_is_better is set."}
 
 
 def _doubts(tasks: Tasks) -> dict[str, list[str]]:

@@ -144,6 +144,18 @@ def test_a_stated_direction_needs_no_caveat(tmp_path, store):
     assert ("caveat" in scores, set(scores["higher_is_better"])) == (False, {True})
 
 
+def test_a_log_with_no_results_file_joins_one_that_states_the_usual_direction(tmp_path, store):
+    import_logs({"a": lm_eval(tmp_path / "a", results={"higher_is_better": {"sums": {"acc": True}}})}, store)
+    assert import_logs({"b": lm_eval(tmp_path / "b")}, store).conditions == ["a", "b"]
+
+
+@pytest.mark.parametrize("directions", [(True, False), (False, True)])
+def test_a_metric_that_any_log_calls_a_cost_is_one(directions, tmp_path, store):
+    stated = {arm: {"higher_is_better": {"sums": {"acc": up}}} for arm, up in zip("ab", directions, strict=True)}
+    run = import_logs({arm: lm_eval(tmp_path / arm, results=each) for arm, each in stated.items()}, store)
+    assert set(run.scores()["higher_is_better"]) == {False}
+
+
 def test_a_reports_code_keeps_the_direction(tmp_path, store):
     logs = {arm: lm_eval(tmp_path / arm, prompt=arm + "{}") for arm in "ab"}
     page = toolkit.diff(import_logs(logs, store), lower_is_better=["acc"]).save(tmp_path / "report.html")
