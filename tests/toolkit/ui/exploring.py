@@ -1,0 +1,45 @@
+"""Making a small run, and reading an explorer without a browser."""
+
+import html
+import re
+
+from diptych import toolkit
+
+
+def control(explorer, name):
+    boxes = [explorer.widget, *explorer.widget.children]
+    return next(c for box in boxes for c in getattr(box, "children", ()) if f"diptych-{name}" in c._dom_classes)
+
+
+def cards(explorer):
+    return control(explorer, "cards").value.split("</style>")[-1]
+
+
+def words(markup):
+    """Return the text that a reader sees."""
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", re.sub(r"</?(del|ins|mark)>", "", markup))).split())
+
+
+def items(explorer):
+    return explorer.selection["item"].tolist()
+
+
+def imported(store, replies, reference="right"):
+    """Make a run of one-turn conversations. `replies` maps an item to its arms' replies, each a text or a dict."""
+    rows = [
+        {"item": item, "turn": 1, "condition": arm, "sample": sample, "status": "ok"}
+        | (each if isinstance(each, dict) else {"content": each})
+        for item, arms in replies.items()
+        for arm, samples in arms.items()
+        for sample, each in enumerate(samples if isinstance(samples, list) else [samples])
+    ]
+    conversations = [
+        {"id": item, "family": ["travel", "food"][number % 2], "level": number}
+        | {"messages": [{"role": "user", "content": f"ask {item}"}, {"role": "assistant", "content": reference}]}
+        for number, item in enumerate(replies)
+    ]
+    return toolkit.import_replies(rows, conversations, store=store)
+
+
+def points(reply):
+    return float(reply.content.split()[0])
