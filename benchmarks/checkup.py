@@ -25,7 +25,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from diptych import toolkit
-from diptych.toolkit.checkups import check, running
+from diptych.toolkit.checkups import calibration, running
 from diptych.toolkit.checkups.evidence import Example, Tally
 from diptych.toolkit.checkups.examination import Examination
 from diptych.toolkit.core import Reply, text_of
@@ -49,9 +49,9 @@ NO_SYSTEM = (
 
 
 @contextmanager
-def sound_granite(memo: Path, threads: int) -> Iterator[toolkit.Endpoint]:
+def sound_granite(memo: Path, threads: int, edition: str) -> Iterator[toolkit.Endpoint]:
     """Serve real Granite's replies, each computed once and kept in the file `memo`."""
-    check.QUICK_SECONDS = 0.0  # a kept reply comes at once, but the items must be those that suit Granite on a CPU
+    calibration.QUICK_SECONDS = 0.0  # a kept reply comes at once, but the items must suit Granite on a CPU
     lines = memo.read_text().splitlines() if memo.exists() else []
     known = {key: Reply(**fields) for key, fields in map(json.loads, lines) if fields["status"] != "connection"}
 
@@ -79,8 +79,8 @@ def sound_granite(memo: Path, threads: int) -> Iterator[toolkit.Endpoint]:
             await asyncio.sleep(0.05)  # so that a stream can still be cancelled
         return known[key]
 
-    local = toolkit.LocalModel(MODELS["granite"], context=CONTEXT, threads=threads)
-    with local, FaultProxy(local.endpoint(), recall) as kept:
+    local = toolkit.LocalModel(MODELS["granite"], context=CONTEXT, parallel=12, threads=threads)
+    with local, FaultProxy(local.endpoint(edition), recall) as kept:
         yield kept.endpoint(facts={"context_length": CONTEXT})
 
 
@@ -102,10 +102,11 @@ def planted(options: argparse.Namespace) -> None:
     names = [name for name, area in FaultProxy.faults.items() if area not in NOT_FOR_GRANITE]
     plans = [(name, 1.0) for name in names if name != "ignore_tool_choice"] + [(name, 0.2) for name in INTERMITTENT]
     plans = [plan for plan in plans if not options.only or {plan[0], FaultProxy.faults[plan[0]]} & set(options.only)]
-    runs = [(name, rate, seed) for seed in options.seeds for name, rate in plans]
+    runs = [(name, rate, seed) for name, rate in plans for seed in options.seeds]
     if not options.whole:
         running.Examination, running.shrink = UntilNamed, unshrunk
-    with sound_granite(options.memo, options.threads) as sound, ThreadPoolExecutor(options.jobs) as pool:
+    granite = sound_granite(options.memo, options.threads, options.edition)
+    with granite as sound, ThreadPoolExecutor(options.jobs) as pool:
         found = list(pool.map(lambda run: plant(sound, *run, options), runs))
     print(f"Named in the right area: {sum(found)} of {len(found)} runs.")
 
@@ -152,14 +153,14 @@ def real(options: argparse.Namespace) -> None:
             local = toolkit.LocalModel(
                 MODELS[options.model], server=options.server, context=CONTEXT, threads=options.threads
             )
-            endpoint = stack.enter_context(local).endpoint()
+            endpoint = stack.enter_context(local).endpoint(options.edition)
         for seed in options.seeds:
             found = toolkit.checkup(endpoint, options.only, seed, time_limit=options.time_limit, progress=False)
             print(f"{found}\n{found.path}\n", flush=True)
 
 
 def bisect(options: argparse.Namespace) -> None:
-    weights = toolkit.LocalModel(MODELS["smollm2"])._editions.get("F16").path
+    weights = toolkit.LocalModel(MODELS["smollm2"])._editions.get(options.edition).path
     command = ["llama-server", "--model", weights, "--port", "{port}", "--jinja", "--offline", "--ctx-size", "2048"]
     command += ["--threads", str(options.threads)]
     with tempfile.TemporaryDirectory() as folder:
@@ -192,7 +193,8 @@ if __name__ == "__main__":
     parser.add_argument("--repro", action="store_true", help="also run each repro, with the fault and without")
     parser.add_argument("--items", type=int, default=15, help="for intermittent faults and the weak model")
     parser.add_argument("--runs", type=int, default=200)
-    parser.add_argument("--jobs", type=int, default=3, help="planted runs at once")
+    parser.add_argument("--jobs", type=int, default=10, help="planted runs at once")
+    parser.add_argument("--edition", default="Q8_0")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--time-limit", type=float, default=570)
     chosen = parser.parse_args()

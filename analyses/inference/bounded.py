@@ -23,10 +23,10 @@ def gaffke(gaps: Floats, counts: Floats, top: float) -> float:
     return log_tail(np.append(gaps, top), np.append(counts, 1))
 
 
-def betting(gaps: Floats, counts: Floats, top: float) -> float:
+def betting(gaps: Floats, counts: Floats, top: float, bets: Floats = BETS) -> float:
     """One over the mean wealth of some constant bets. By Ville's inequality it holds after every item at once."""
-    wealth = counts @ np.log1p(-np.outer(np.minimum(gaps / top, 1), BETS))
-    return min(0.0, math.log(BETS.size) - float(np.logaddexp.reduce(wealth)))
+    wealth = counts @ np.log1p(-np.outer(np.minimum(gaps / top, 1), bets))
+    return min(0.0, math.log(bets.size) - float(np.logaddexp.reduce(wealth)))
 
 
 @dataclass(frozen=True)

@@ -23,13 +23,15 @@ QUESTIONS = (
 )
 COPY_REQUESTS = ("Text:\n{text}\n\nWrite the text above again, word for word.", "Copy this text exactly:\n\n{text}")
 
-SMALL_ITEM, QUICK_SECONDS = 1000, 0.25
-"""Items of more tokens go only to a server that answers a short question in less time."""
+SMALL_ITEM = 1000
+"""Items of more tokens go only to a server that reads a prompt quickly."""
 
 RARE = 0.03
 """The tolerance for something that a sound server does only when the model slips."""
 MOSTLY = 0.6
 """The tolerance for something that a weak model often does, and a faulty server always."""
+CONSTANT = 0.4
+"""A check with at least this tolerance can find only a constant fault, so two passes end it."""
 UNSETTLED = "something looked wrong, and there was no time to test it"
 NO_ROOM = "the server is too slow, or its context too small"
 
@@ -39,6 +41,9 @@ class Setup:
     """What a check-up has found out about the model and the server. Items are drawn to fit it."""
 
     seed: int
+    server: dict[str, str] = field(default_factory=dict)
+    """What the server says of itself, such as its `engine` and `model`."""
+    hosted: bool = False
     fields: Body = field(default_factory=lambda: {"temperature": 0})
     """Sent with every request: greedy sampling, and the switch that turns thinking off."""
     thinking: Body | None = None
@@ -50,6 +55,9 @@ class Setup:
     """Whether the model repeats a code from a short prompt at all."""
     seconds: float = 0.0
     """How long such a request takes."""
+    token_seconds: float = 0.0
+    """The same, for each token of its reply."""
+    reads_quickly: bool = True
     lacks: list[str] = field(default_factory=list)
     """The fields of a request that the protocol cannot carry."""
     crowd: int = 1
@@ -59,7 +67,7 @@ class Setup:
 
     def has_room_for(self, tokens: int) -> bool:
         """Return whether the server is quick enough for requests of this size, and its context large enough."""
-        return 1.3 * tokens < (self.stated_context or 4096) and (tokens <= SMALL_ITEM or self.seconds < QUICK_SECONDS)
+        return 1.3 * tokens < (self.stated_context or 4096) and (tokens <= SMALL_ITEM or self.reads_quickly)
 
 
 @dataclass(frozen=True)
@@ -124,7 +132,7 @@ class Item:
     def thinking(self, request: Body) -> Body:
         """Return a request with thinking turned on."""
         if self.setup.thinking is None:
-            raise Untestable("the model does not think")
+            raise Untestable("the model shows no thoughts")
         kept = {name: value for name, value in request.items() if name not in self.setup.fields}
         room = THINKING_TOKENS * (not self.setup.always_thinks)
         return kept | self.setup.thinking | {"max_tokens": request["max_tokens"] + room}
@@ -144,7 +152,7 @@ class Check:
         expected: What a sound server does, for the bug report.
         draw: Makes an item's requests.
         tolerance: The share of items on which a sound server may give a loss, beyond its gains.
-        paired: Whether the rule also gives gains.
+        control: How the control is asked, if the rule also gives gains: "unstreamed".
         size, unit: How large an item is, if it can be shrunk: 12 "turns".
         items: The name of a check whose items it shares, so that equal requests are sent once.
         share: Its share of the usual number of items, if they are dear.
@@ -159,7 +167,7 @@ class Check:
     expected: str
     draw: Callable[[Item], Case]
     tolerance: float = RARE
-    paired: bool = False
+    control: str = ""
     size: int = 0
     unit: str = ""
     items: str = ""

@@ -1,22 +1,27 @@
 """Deciding from a check's items whether the server is at fault.
 
-Each check is a sequential sign test: a bet on the next fresh item being a loss (Waudby-Smith and Ramdas, 2024). On a
-sound server the winnings pass 1 / level with a chance of at most `level`, however long the test goes on. So a check
-that looks suspect can be given more items, and none is ever sent again to confirm itself.
+Each check is a sequential sign test, by the betting test that `decide` uses for `looks="anytime"`. Its p-value holds
+however long the test goes on. So a check that looks suspect can be given more fresh items, and none is ever sent again
+to confirm itself.
 """
 
+import math
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import cache
 from typing import NamedTuple
 
-from .check import MOSTLY, UNSETTLED, Case, Check
+import numpy as np
+
+from .check import CONSTANT, UNSETTLED, Case, Check
 from .rules import GAIN, LOSS, PASS, PROOF, SKIP, UNSURE, Answers, Verdict
 
 FALSE_ALARMS = 0.05
 """The most that a sound server's chance of any fault may be. The checks share it equally."""
-BETS = {1.0: 0.4, 0.5: 0.2, 0.2: 0.25, 0.08: 0.15}
-"""Shares of the winnings to stake, with their weights: large for constant faults, and small for rare ones."""
-SUSPECT = 20.0
+BETS = np.array([0.999, 0.999, 0.999, 0.999, 0.5, 0.3, 0.15, 0.08])
+"""Half of the bets stake nearly all, since most faults give no gains, and items are dear on a slow server."""
+SUSPECT = 0.05
+"""A check that ends below this p-value, and yet short of a fault, is undecided."""
 FEWEST_ITEMS = 3
 GIVE_UP_AFTER = 5
 NO_TIME = "no time or budget was left"
@@ -78,21 +83,14 @@ class Tally:
         return self._is_refuted or (passes > 0 and passes + self.counts[GAIN] >= min(FEWEST_ITEMS, self.check.most))
 
     @property
-    def winnings(self) -> float:
-        tolerance, gains = self.check.tolerance, self.counts[GAIN]
-        worst = tolerance + self.check.paired  # how far below the tolerance an item can fall
-        steps = ((1, self.losses), (0, self.judged - self.losses - gains), (-1, gains))
-        total = 0.0
-        for bet, wealth in BETS.items():
-            for value, times in steps:
-                wealth *= (1 + bet * (value - tolerance) / worst) ** times
-            total += wealth
-        return total
+    def p_value(self) -> float:
+        """Tests that losses outnumber gains by no more than the tolerance. It holds after every item at once."""
+        return _p_value(self.losses, self.counts[GAIN], self.judged, self.check.tolerance, bool(self.check.control))
 
     @property
     def is_fault(self) -> bool:
         enough = self.losses >= FEWEST_ITEMS and not self._is_refuted
-        return bool(self.counts[PROOF]) or (enough and self.winnings >= 1 / self.level)
+        return bool(self.counts[PROOF]) or (enough and self.p_value <= self.level)
 
     @property
     def looks_suspect(self) -> bool:
@@ -104,12 +102,12 @@ class Tally:
         if self.untestable == UNSETTLED:
             return True
         always_lost = self.losses == self.judged >= FEWEST_ITEMS
-        return not self.is_fault and not self._is_refuted and (always_lost or self.winnings >= SUSPECT)
+        return not self.is_fault and not self._is_refuted and (always_lost or self.p_value <= SUSPECT)
 
     @property
     def _is_refuted(self) -> bool:
         """A fault that a weak model can mimic has to be constant, so two passes rule it out."""
-        return self.check.tolerance >= MOSTLY and self.counts[PASS] >= 2
+        return self.check.tolerance >= CONSTANT and self.counts[PASS] >= 2
 
     def wants_more(self, items: int) -> bool:
         """Return whether to draw another item, where a check usually gets `items`."""
@@ -138,8 +136,16 @@ class Tally:
         return Counter(each.fault for each in self.examples).most_common(1)[0][0]
 
 
+@cache
+def _p_value(losses: int, gains: int, items: int, tolerance: float, paired: bool) -> float:
+    from ...analyses.inference.bounded import betting  # here, since SciPy is slow to import
+
+    counts = np.array([losses, items - losses - gains, gains], dtype=float)
+    return math.exp(betting(np.array([-1.0, 0.0, 1.0]) + tolerance, counts, paired + tolerance, BETS))
+
+
 def missed_share(losses: int, items: int) -> float:
     """Return the largest share of requests that a fault could hit, given the losses: a one-sided 95% bound."""
-    from ...analyses.inference.intervals import clopper_pearson  # here, since SciPy is slow to import
+    from ...analyses.inference.intervals import clopper_pearson
 
     return 1.0 if losses >= items else clopper_pearson(losses, items, 0.1)[1]

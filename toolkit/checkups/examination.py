@@ -20,7 +20,7 @@ ITEMS = (15, 30)
 """Items for each check: enough to see a fault that hits 1 request in 5, and on a quick server 1 in 10."""
 QUICK_SHARE, MAIN_SHARE, LATE_SHARE = 0.3, 0.85, 0.93
 """The shares of the time limit at which the second helping of items, the main checks and the late ones end."""
-PRIMING_SHARE, PREPARING_SHARE = 0.06, 0.22
+PRIMING_SHARE, PREPARING_SHARE, CONFIRMING_SHARE = 0.06, 0.22, 0.15
 SUSPECT_PRIORITY = 8
 SHARED_PREFIX = 30  # characters
 REFUSALS = 3
@@ -111,11 +111,12 @@ class Examination:
                 if tally.wants_more(items) and self.sender.elapsed < until:
                     await self.step(tally)
 
-    def _place_in_queue(self, tally: Tally) -> tuple[bool, float]:
-        """Put first what an area needs in order to have an outcome at all."""
+    def _place_in_queue(self, tally: Tally) -> tuple[bool, bool, float]:
+        """Put first what an area needs in order to have an outcome at all, and then the likely faults."""
         is_first = any(tally.check is area.checks[0] for area in self.areas)
         needed = tally.drawn < FEWEST_ITEMS and (is_first or tally.name == "context.cliff")
-        return not needed, tally.cost / (SUSPECT_PRIORITY if tally.looks_suspect else 1)
+        likely = tally.is_undecided and tally.cost < CONFIRMING_SHARE * self.sender.time_limit
+        return not needed, not likely, tally.cost / (SUSPECT_PRIORITY if tally.looks_suspect else 1)
 
     async def _keep_busy(self, until: float) -> None:
         for index in itertools.count():

@@ -9,12 +9,15 @@ from typing import Any
 
 from ...analyses.comparing.markup import counted
 from ...analyses.showing import shortened
+from ..core.html import brief
 from .evidence import Example, Tally, missed_share
 from .examination import Examination
 from .promises import PROMISES
 from .rules import GAIN, PROOF, Answer
 
 REPRO_ITEMS = 4
+FAILED = "failed"
+"""The name of the row that an area gets if some of its requests failed."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,7 @@ def faults_of(examination: Examination, shrunk: Mapping[str, list[Example]]) -> 
             tally, examples = next(each for each, _ in seen if each.name == source), [each for _, each in seen]
             own = [example for each, example in seen if each is tally]
             summary = f"{examples[0].fault} ({counted(len(examples), 'time')})"
-            repro = _repro(tally, own, len(own) / tally.drawn) | {"proof": True, "paired": False}
+            repro = _repro(tally, own, len(own) / tally.drawn) | {"proof": True}
             faults.append(Fault(area, f"{area}.{promise.name}", summary, "", promise.expected, _got(own[0]), repro))
     for tally in sorted(
         (each for each in examination.tallies if each.is_fault), key=lambda each: not each.counts[PROOF]
@@ -74,7 +77,7 @@ def _sized(size: int, unit: str) -> str:
 def _summary(tally: Tally) -> str:
     if tally.counts[PROOF]:
         return tally.fault
-    reverse = f"; {tally.counts[GAIN]} of {tally.judged} controls" if tally.check.paired else ""
+    reverse = f"; {tally.counts[GAIN]} of {tally.judged} {tally.check.control}" if tally.check.control else ""
     return f"{tally.fault} ({tally.losses} of {tally.judged}{reverse})"
 
 
@@ -114,6 +117,7 @@ def check_rows(examination: Examination) -> list[dict[str, Any]]:
         outcome = "fault" if tally.is_fault else "ok" if tally.is_tested and not tally.is_undecided else "untested"
         rules_out = missed_share(tally.losses, tally.tested) if tally.check.finds_rare_faults else 1.0
         counts = {"items": tally.judged, "losses": tally.losses, "gains": tally.counts[GAIN]}
+        counts |= {"p_value": tally.p_value}
         reason = (
             f"too few items to decide whether {_summary(tally)}"
             if tally.is_undecided and tally.losses
@@ -124,7 +128,18 @@ def check_rows(examination: Examination) -> list[dict[str, Any]]:
             | {"rules_out": round(rules_out, 3) if outcome == "ok" else None, "undecided": tally.is_undecided}
             | {"reason": reason if outcome == "untested" else ""}
         )
+    for area in examination.areas:
+        if errors := examination.sender.failures.get(area.name):
+            rows.append(_failure_row(area.name, errors))
     return rows
+
+
+def _failure_row(area: str, errors: Sequence[str]) -> dict[str, Any]:
+    """A request that keeps failing proves no fault, since the cause may lie on the way. But it allows no pass."""
+    reason = f"{counted(len(errors), 'request')} failed ({brief(Counter(errors).most_common(1)[0][0], 160)})"
+    about = {"area": area, "check": f"{area}.{FAILED}", "subject": "requests", "outcome": "untested"}
+    counts = {"items": 0, "losses": 0, "gains": 0, "p_value": 1.0, "rules_out": None}
+    return about | counts | {"undecided": True, "reason": reason}
 
 
 def area_row(area: str, checks: Sequence[Mapping[str, Any]], faults: Sequence[Fault], note: str) -> dict[str, str]:
@@ -139,19 +154,15 @@ def area_row(area: str, checks: Sequence[Mapping[str, Any]], faults: Sequence[Fa
     passed = [each for each in own if each["outcome"] == "ok"]
     rare = [each for each in passed if each["rules_out"] < 0.5]
     constant = _subjects([each for each in passed if each["subject"] not in {other["subject"] for other in rare}])
-    ruled_out = (
-        [f"a fault in over {max(each['rules_out'] for each in rare):.0%} of requests ({_subjects(rare)})"]
-        if rare
-        else []
-    )
-    ruled_out += [f"a constant {'one' if rare else 'fault'} ({constant})"] if constant else []
+    share = max((each["rules_out"] for each in rare), default=0)
+    ruled_out = [f"Passed: {_subjects(rare)} (a fault in under {share:.0%} of requests could be missed)"] * bool(rare)
+    ruled_out += [f"Passed on a few items: {constant} (an intermittent fault could be missed)"] * bool(constant)
     untested: dict[str, list[Mapping[str, Any]]] = {}
     for each in own:
         if each["reason"] and each["subject"] not in {other["subject"] for other in passed}:
             untested.setdefault(each["reason"], []).append(each)
     left_out = [f"Not tested: {_subjects(rows)} ({reason})" for reason, rows in untested.items()]
-    evidence = _sentences(note, f"Rules out {', and '.join(ruled_out)}", *left_out)
-    return {"area": area, "outcome": "ok", "evidence": evidence}
+    return {"area": area, "outcome": "ok", "evidence": _sentences(note, *ruled_out, *left_out)}
 
 
 def context_note(found: Mapping[str, Any]) -> str:

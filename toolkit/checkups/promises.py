@@ -43,7 +43,8 @@ def keeps_to_itself(answers: Answers, codes: Collection[str]) -> Verdict:
 
 def keeps_to_the_cap(answers: Answers) -> Verdict:
     for answer in answers.values():
-        if 0 < cap_of(answer) < max(words_in(answer), (answer.completion_tokens or 0) - 1):
+        # Some services cap the answer alone, and not the thoughts.
+        if not answer.thoughts and 0 < cap_of(answer) < max(words_in(answer), (answer.completion_tokens or 0) - 1):
             return LOSS, "replies are longer than max_tokens"
     return PASS, ""
 
@@ -86,6 +87,8 @@ def writes_text(answers: Answers) -> Verdict:
         plain = request.get("temperature") == 0 and not request.keys() & {"tools", "stop", "response_format"}
         if not plain or not json.dumps(request, ensure_ascii=False).isascii() or answer.thoughts:
             continue
+        if answer.finish == "length" and (cap_of(answer) < 10 or not answer.text.strip()):
+            continue  # the cap fell within a message's header, or within hidden thoughts
         # A weak model does loop, but over words.
         if re.search(r"([^\s\w=*_-])\1{15}", answer.text):
             return LOSS, "some replies are one character repeated"

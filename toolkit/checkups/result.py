@@ -21,7 +21,7 @@ from ..files.writing import replacing
 from ..store.database import is_store
 from ..store.reader import read_contents
 from .evidence import NO_TIME
-from .findings import Fault
+from .findings import FAILED, Fault
 from .repro import repro_script
 
 if TYPE_CHECKING:
@@ -124,7 +124,7 @@ class Checkup(Report):
 
     @property
     def checks(self) -> pd.DataFrame:
-        """A row for each check: its `items`, `losses` and `gains`, and the share of requests that it `rules_out`."""
+        """A row for each check: its `items`, `losses`, `gains` and `p_value`, and the share that it `rules_out`."""
         return pd.DataFrame(self._found["checks"]).drop(columns="undecided")
 
     @property
@@ -172,7 +172,9 @@ class Checkup(Report):
         if self._found["stopped"]:
             return self._found["stopped"]
         if undecided := next((each for each in self._found["checks"] if each["undecided"]), None):
-            return f"{undecided['area']}: {undecided['reason']}. Raise time_limit=, or check fewer areas."
+            failed = undecided["check"].endswith(f".{FAILED}")
+            fix = "See the server's log." if failed else "Raise time_limit=, or check fewer areas."
+            return f"{undecided['area']}: {undecided['reason']}. {fix}"
         if any(row["evidence"].lower().startswith(NO_TIME) for row in self._rows) or self._skipped_share() > 1 / 3:
             return (
                 f"Time ran out for {self._skipped_share():.0%} of the checks. Raise time_limit=, or check fewer areas."

@@ -40,6 +40,7 @@ class Answer:
     finish: str | None = None
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
+    cached_tokens: int | None = None
     symptoms: dict[str, str] = field(default_factory=dict)
     repairs: list[str] = field(default_factory=list)
     failed_attempts: list[str] = field(default_factory=list)
@@ -108,6 +109,8 @@ def reaches(answers: Answers, wanted: str, subject: str) -> Verdict:
         return PROOF, f"{subject} does not reach the model"
     if wanted not in f"{control.text.replace(',', '')} {control.calls}":
         return SKIP, "the model fails at this even in a plain message"
+    if "tools" not in control.request and (given.calls or "call_in_text" in given.symptoms):
+        return SKIP, "the model calls a tool in place of answering"
     if said(given) != said(without):
         return UNSURE, ""
     return LOSS, f"{subject} has no effect on the reply" + ", though usage counts its tokens" * counted

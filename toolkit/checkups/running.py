@@ -88,12 +88,10 @@ def checkup(
         "token_budget": None if token_budget is None else check_int("token_budget", token_budget, 1),
     }
     lacks = sorted(dialect(endpoint.preset, endpoint.protocol).lacks)
-    setup = Setup(
-        seed, lacks=lacks, crowd=min(endpoint.concurrency or CROWD, 2 * CROWD), found={"model": endpoint.model}
-    )
+    setup = Setup(seed, hosted=_is_hosted(endpoint), lacks=lacks, crowd=min(endpoint.concurrency or CROWD, 2 * CROWD))
     requests, tokens = _forecast(chosen, setup, items or ITEMS[1])
     cost = f"up to about {min(tokens, token_budget or tokens):,} tokens, and more to confirm a fault"
-    if _is_hosted(endpoint) and not confirm:
+    if setup.hosted and not confirm:
         raise InputError(
             f"{urlsplit(endpoint.urls[0]).hostname} looks like a hosted service. A check-up sends it {cost}, with up "
             f"to {setup.crowd} requests at once. To go on, pass confirm=True, and perhaps token_budget=."
@@ -113,7 +111,7 @@ def checkup(
         if progress:
             announce(f"Checking {endpoint.model}: {cost}, for at most {time_limit / 60 + (minutes or 0):.0f} minutes.")
         stated = str(endpoint.facts.get("context_length") or server.get("context_length"))
-        setup.stated_context = int(stated) if stated.isdigit() else None
+        setup.server, setup.stated_context = dict(described), int(stated) if stated.isdigit() else None
         condition = Condition(CONDITION, endpoint)
         with recording(path, condition, {"asked": asked, "server": described | {"address": place}}) as writer:
             examine = partial(_examine, setup=setup, areas=chosen, asked=asked, nonce=_nonce(path))

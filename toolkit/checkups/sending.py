@@ -6,6 +6,7 @@ import re
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import anyio
 
@@ -26,6 +27,11 @@ from .rules import Answer, Answers
 
 CODE = re.compile(rf"(?<!\d)[1-9]{{{CODE_DIGITS}}}(?!\d)")
 REFUSED = ("rejected", "context_overflow")
+UNANSWERED = ("connection", "timeout")
+OPEN_REFUSAL = re.compile(
+    r"(?i)not support|unsupported|requires --|roles must|missing data required|jinja exception|not a multimodal"
+)
+"""llama.cpp and Ollama refuse some requests with HTTP 500, in these words."""
 UNANSWERED_IN_A_ROW = 6
 NOTICE_SECONDS = 0.05
 """The time that a server gets to notice a cancelled stream."""
@@ -49,6 +55,8 @@ class Sender:
         self.codes: dict[str, Body] = {}
         """Each code that has been sent, with the latest request that held it."""
         self.statuses: Counter[str] = Counter()
+        self.failures: dict[str, list[str]] = {}
+        """By area, the error of each request that failed in spite of its retries."""
         self.tokens = self.retried = 0
 
     @property
@@ -118,13 +126,17 @@ class Sender:
             finally:
                 session.affinity.assign(None)
             await self._writer.save_with_others(key, reply)
+        if reply.status == "server_error" and OPEN_REFUSAL.search(reply.error or ""):
+            reply = replace(reply, status="rejected")
+        if reply.status in ("server_error", *UNANSWERED):
+            self.failures.setdefault(item.name.partition(".")[0], []).append(reply.error or reply.status)
         self._progress.total = max(self._progress.total, self.statuses.total() + 1)
         # A refusal is an answer here, and no failure to report.
         self._progress.count(self._condition.name, Reply() if reply.status in REFUSED else reply)
         self.statuses[reply.status] += 1
         self.retried += reply.status == "ok" and "server_error" in reply.failed_attempts
         self.tokens += (reply.prompt_tokens or 0) + (reply.completion_tokens or 0)
-        self._unanswered = self._unanswered + 1 if reply.status in ("connection", "timeout") else 0
+        self._unanswered = self._unanswered + 1 if reply.status in UNANSWERED else 0
         if self._unanswered >= UNANSWERED_IN_A_ROW:
             raise ServerGone(f"The server stopped answering: {reply.error}")
         return reply
@@ -167,6 +179,7 @@ def _answer(body: Body, reply: Reply) -> Answer:
         finish=reply.finish_reason,
         prompt_tokens=reply.prompt_tokens,
         completion_tokens=reply.completion_tokens,
+        cached_tokens=reply.cached_tokens,
         symptoms=find_symptoms(body, reply) if reply.status == "ok" else {},
         repairs=reply.repairs,
         failed_attempts=reply.failed_attempts,

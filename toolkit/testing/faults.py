@@ -162,9 +162,9 @@ def _merged(calls: list[Body]) -> list[Body]:
     return [calls[0] | {"function": calls[0]["function"] | {"arguments": arguments}}]
 
 
-def _nested_as_text(arguments: str) -> str:
+def _emptied(arguments: str) -> str:
     values = json.loads(arguments).items() if arguments.endswith("}") else ()
-    return json.dumps({name: json.dumps(value) if isinstance(value, dict | list) else value for name, value in values})
+    return json.dumps({name: {} if isinstance(value, dict) else value for name, value in values})
 
 
 def _thoughts_in_answer(reply: Reply) -> Reply:
@@ -252,7 +252,7 @@ _BY_AREA: dict[str, dict[str, Fault]] = {
         "calls_in_text": _reply(_left_in_text),
         "arguments_lose_newlines": _arguments(lambda text: text.replace("\\n", " ")),
         "streamed_arguments_lose_newlines": _arguments(lambda text: text.replace("\\n", ""), _streamed),
-        "nested_arguments_as_text": _arguments(_nested_as_text),
+        "nested_arguments_emptied": _arguments(_emptied),
         "merge_parallel_calls": _calls(_merged),
         "ignore_tool_choice": _without("tool_choice"),
         "drop_late_tools": _request(

@@ -22,7 +22,8 @@ PLANTED = [pytest.param(name, marks=() if name in QUICK else pytest.mark.slow) f
 
 
 def check(proxy, areas, protocol="chat", **options):
-    return toolkit.checkup(proxy.endpoint(protocol=protocol), areas, **{"items": 4, "progress": False, **options})
+    endpoint = proxy.endpoint("Qwen3-8B", protocol=protocol)  # a model that is known to have a switch for thinking
+    return toolkit.checkup(endpoint, areas, **{"items": 4, "progress": False, **options})
 
 
 def exit_status(script, url):

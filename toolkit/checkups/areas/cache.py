@@ -7,7 +7,7 @@ from functools import partial
 
 from ...core import Message
 from ..check import NAMES, Area, Body, Case, Check, Item, assistant, user
-from ..rules import as_good
+from ..rules import SKIP, Answers, Verdict, as_good
 
 EXPECTED = "The cached prompt gets the code, as the cold one does."
 
@@ -19,7 +19,13 @@ def _text(item: Item) -> tuple[str, str]:
 
 
 def _case(item: Item, requests: dict[str, Body], cached: str, fault: str) -> Case:
-    return Case(requests, as_good, {"control": "cold", "varied": cached, "wanted": item.code, "fault": fault})
+    return Case(requests, as_good_when_cached, {"cached": cached, "code": item.code, "fault": fault})
+
+
+def as_good_when_cached(answers: Answers, cached: str, code: str, fault: str) -> Verdict:
+    if answers[cached].cached_tokens == 0 and "at the start" not in answers:
+        return SKIP, "the server reports no cache hit"
+    return as_good(answers, "cold", cached, code, fault)
 
 
 def _full_hit(item: Item) -> Case:
@@ -60,14 +66,14 @@ def _evicted(item: Item) -> Case:
     return _case(item, {"at the start": old, "cold": cold, "much later": old}, "much later", fault)
 
 
-_check = partial(Check, expected=EXPECTED, tolerance=0.02, paired=True, cold=True, unit="tokens of filler")
+_check = partial(Check, expected=EXPECTED, tolerance=0.02, control="when cold", cold=True, unit="tokens of filler")
 AREA = Area(
     "cache",
     (
-        _check("full", "full hits", draw=_full_hit, size=160),
-        _check("partial", "partial hits", draw=_partial_hit, size=160),
-        _check("long_full", "hits on long prompts", draw=_full_hit, size=1400, share=0.2),
-        _check("long_partial", "hits on long prompts", draw=_partial_hit, size=1400, share=0.2),
+        _check("full", "repeated prompts", draw=_full_hit, size=160),
+        _check("partial", "shared prefixes", draw=_partial_hit, size=160),
+        _check("long_full", "long prompts", draw=_full_hit, size=1400, share=0.2),
+        _check("long_partial", "long prompts", draw=_partial_hit, size=1400, share=0.2),
         _check("evicted", "prompts sent again much later", draw=_evicted, size=60, unit="", most=16, early=True),
     ),
 )

@@ -8,7 +8,7 @@ from itertools import pairwise
 from typing import Any
 
 from ...conversations.long_context import SENTENCE_TOKENS, filler
-from ..check import MOSTLY, NAMES, NO_ROOM, UNSETTLED, Area, Asker, Body, Case, Check, Item, Setup, Untestable
+from ..check import CONSTANT, MOSTLY, NAMES, NO_ROOM, UNSETTLED, Area, Asker, Body, Case, Check, Item, Setup, Untestable
 from ..rules import LOSS, PASS, PROOF, SKIP, UNSURE, Answer, Answers, Verdict, is_right, no_garbage
 
 DEPTHS = (0.0, 0.5, 1.0)
@@ -103,8 +103,8 @@ async def _recalls(asker: Asker, setup: Setup, length: int, depth: float) -> boo
 
 
 def _one_code(item: Item, lengths: list[int], depth: float) -> list[Body]:
-    """Return a request for each length. Items share their filler, so that a prefix cache makes deep codes cheap."""
-    sentences = filler(Item(item.setup, "context.filler", 0).rng, max(lengths))
+    """Return a request for each length. Codes at the very end share their filler, which a prefix cache reads once."""
+    sentences = filler(Item(item.setup, "context.filler", item.index if depth < 1 else 0).rng, max(lengths))
     requests = []
     for length in lengths:
         own = sentences[: length // SENTENCE_TOKENS - 4]
@@ -138,7 +138,8 @@ def counts_the_whole_prompt(answers: Answers) -> Verdict:
     words = [len(each.request["messages"][-1]["content"].split()) for each in answers.values()]
     if not all(counts):
         return SKIP, "the server gives no token counts"
-    per_word = max((counts[1] - counts[0]) / (words[1] - words[0]), 1.0)
+    # Replicas with different templates could make the slope look steeper than it can be.
+    per_word = max(min((counts[1] - counts[0]) / (words[1] - words[0]), counts[1] / words[1]), 1.0)
     if counts[2] < 0.88 * (whole := counts[0] + per_word * (words[2] - words[0])):
         return PROOF, f"a prompt of about {round(whole, -2):,.0f} tokens is cut to {counts[2]:,} without an error"
     return PASS, ""
@@ -173,7 +174,7 @@ AREA = Area(
     "context",
     (
         Check("cut", "cuts at these lengths", WHOLE, _counted, MOSTLY, unit="prompt tokens", items="recall", most=1),
-        Check("cliff", "recall", "A code that is found in the shorter prompt is found in the longer.", _cliff, 0.4),
+        Check("cliff", "recall", "The longer prompt gets its code, as the shorter one does.", _cliff, CONSTANT),
         Check("garbage", "long prompts", "A long prompt gets ordinary text.", _long_prompt, 0.05, unit="prompt tokens"),
     ),
     prepare,

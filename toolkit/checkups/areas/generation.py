@@ -16,7 +16,7 @@ PIECE_LINES = 2
 
 async def prepare(asker: Asker, setup: Setup) -> None:
     """Copy one text of each length that there is time for, and note where the copy breaks."""
-    seconds = 30 * setup.seconds  # a guess, until one has been timed
+    seconds = LENGTHS[0] * setup.token_seconds  # a guess, until one has been timed
     for length in LENGTHS:
         item = Item(setup, "generation.first", 0, length)
         if not asker.can_spend(4 * seconds) or not setup.has_room_for(int(2.4 * length)):

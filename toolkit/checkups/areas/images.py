@@ -5,7 +5,7 @@ import struct
 import zlib
 
 from ..check import MOSTLY, Area, Body, Case, Check, Item, user
-from ..rules import GAIN, LOSS, PASS, UNSURE, Answers, Verdict
+from ..rules import GAIN, LOSS, PASS, SKIP, UNSURE, Answers, Verdict
 
 COLOURS = {"red": (220, 20, 20), "green": (20, 170, 20), "blue": (20, 20, 220), "yellow": (240, 230, 20)}
 SIDE = 64
@@ -41,6 +41,8 @@ def _seen(item: Item) -> Case:
 
 def sees_the_image(answers: Answers, colours: list[str]) -> Verdict:
     first, second = (each.text.lower() for each in answers.values())
+    if not first.strip() and not second.strip():
+        return SKIP, "the model gave no answer"
     if colours[0] in first and colours[1] in second:
         return PASS, ""
     if colours[0] in second and colours[1] not in second:
@@ -72,7 +74,7 @@ AREA = Area(
             "images",
             "The second image's colour is named.",
             _not_stale,
-            paired=True,
+            control="controls",
             items="pair",
             enable=ENABLE,
         ),

@@ -5,8 +5,8 @@ import re
 from ..check import Area, Case, Check, Item, Untestable, whole_and_streamed
 from ..rules import LOSS, PASS, SKIP, UNSURE, Answers, Verdict, streams_alike
 
-# Models that are made to think always have no switch to test.
-NO_SWITCH = re.compile(r"(?i)\br1\b|qwq|think|reason|gpt-oss|gpt-5|magistral|minimax|\bo\d\b")
+HAS_SWITCH = re.compile(r"(?i)\A(?!.*(r1|think))(?=.*(qwen-?3|glm-?4\.[5-9]|smollm3))")
+"""The models whose template is known to read `enable_thinking`. Many others are made to think always."""
 
 
 def _thought(item: Item) -> Case:
@@ -38,8 +38,9 @@ def streams_thoughts_alike(answers: Answers) -> Verdict:
 
 def _switched_off(item: Item) -> Case:
     found, request = item.setup.found, item.thinking(item.look_up(item.fact))
-    if "switch" not in found and (NO_SWITCH.search(found.get("model", "")) or "ignored_switches" not in found):
-        raise Untestable("the model has no switch for thinking")
+    name = " ".join(item.setup.server.get(each, "") for each in ("model", "model_path"))
+    if "switch" not in found and (item.setup.hosted or not HAS_SWITCH.match(name) or "ignored_switches" not in found):
+        raise Untestable("no switch turns this model's thinking off, and it may have none")
     off = found.get("switch") or found["ignored_switches"][0]
     return Case({"switched off": request | off | {"max_tokens": 24}}, does_not_think)
 
@@ -69,7 +70,12 @@ AREA = Area(
     (
         Check("apart", "thoughts and answers", "Thoughts and answer have a field each.", _thought, items="thought"),
         Check(
-            "streamed", "streamed thoughts", "The stream is the whole reply.", _streamed, paired=True, items="thought"
+            "streamed",
+            "streamed thoughts",
+            "The stream is the whole reply.",
+            _streamed,
+            control="unstreamed",
+            items="thought",
         ),
         Check("steady", "thoughts and answers", "Each reply has its reasoning.", _both_ways, 0.1, items="thought"),
         Check("switch", "the switch for thinking", "With thinking off, there is no reasoning.", _switched_off),

@@ -6,6 +6,7 @@ from ..check import MOSTLY, Area, Body, Case, Check, Item, Untestable
 from ..rules import LOSS, PASS, PROOF, SKIP, UNSURE, Answers, Verdict, contrast, said
 
 HOT = 1.8
+GREEDY = "at temperature 0"
 STOPS = ("e ", " a", "n ", " the", ", ")  # common, and most of them span two tokens
 
 
@@ -18,10 +19,14 @@ def _story(item: Item, tokens: int, **fields: Any) -> Body:
 def _hot(item: Item, tokens: int, seed: int, **fields: Any) -> Body:
     if "temperature" not in item.setup.fields:
         raise Untestable("the server takes no temperature")
-    return _story(item, tokens, **{"temperature": HOT, "top_p": 1.0, "seed": 2 * item.index + seed, **fields})
+    # vLLM and SGLang take a default top_k from the model's files, where it may be 1.
+    wide = {"top_p": 1.0} | ({"top_k": 1000} if item.setup.server.get("engine") in ("vllm", "sglang") else {})
+    return _story(item, tokens, **{"temperature": HOT, **wide, "seed": 2 * item.index + seed, **fields})
 
 
 def _cap(item: Item) -> Case:
+    if item.setup.hosted and item.setup.always_thinks:
+        raise Untestable("a hosted service may leave thoughts out of max_tokens")
     capped = _story(item, 2 + item.index % 5, stream=bool(item.index % 2))
     return Case({"greedy": _story(item, 16), "capped": capped}, obeys_the_cap, {"cap": capped["max_tokens"]})
 
@@ -107,6 +112,11 @@ def agree(answers: Answers, fault: str) -> Verdict:
 def _seed(item: Item) -> Case:
     if "seed" in item.setup.lacks:
         raise Untestable("the protocol has no seed")
+    if item.setup.hosted:
+        raise Untestable("a hosted service does not promise that a seed repeats")
+    server = item.setup.server
+    if server.get("engine") == "sglang" and server.get("enable_deterministic_inference") != "True":
+        raise Untestable("SGLang needs --enable-deterministic-inference")
     greedy, seeded = _story(item, 8), _hot(item, 8, 0, temperature=1.0)
     return Case({"greedy": greedy, "seeded": seeded, "greedy again": greedy, "seeded again": seeded}, obeys_the_seed)
 
@@ -124,10 +134,12 @@ AREA = Area(
     (
         Check("cap", "max_tokens", 'The reply ends at max_tokens, and finishes with "length".', _cap, items="story"),
         Check("stop", "stop", "The reply ends before the stop string.", _stop, items="story"),
-        Check("hot", "temperature", "A high temperature changes the reply.", _temperature, 0.06, items="story"),
+        Check("hot", "temperature", "A high temperature changes the reply.", _temperature, 0.3, items="story"),
         Check("greedy", "temperature", "At temperature 0, the seed does not matter.", _greedy, MOSTLY, items="story"),
-        Check("seed", "seed", "The same seed gives the same reply.", _seed, 0.08, paired=True, items="story"),
+        Check("seed", "seed", "The same seed gives the same reply.", _seed, 0.08, control=GREEDY, items="story"),
         Check("seeds", "temperature", "Another seed gives another reply.", _two_seeds, MOSTLY, items="story"),
-        Check("top_p", "top_p", "With top_p=0.01, the seed does not matter.", _top_p, 0.2, paired=True, items="story"),
+        Check(
+            "top_p", "top_p", "With top_p=0.01, the seed does not matter.", _top_p, 0.2, control=GREEDY, items="story"
+        ),
     ),
 )

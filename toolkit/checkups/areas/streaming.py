@@ -27,8 +27,8 @@ def _long(item: Item) -> Case:
 AREA = Area(
     "streaming",
     (
-        Check("characters", "multi-byte characters and white space", EXPECTED, _awkward_text, paired=True),
-        Check("cut_off", "replies that reach the cap", EXPECTED, _cut_off, paired=True),
-        Check("long", "long replies", EXPECTED, _long, 0.2, paired=True, size=96, unit="output tokens"),
+        Check("characters", "multi-byte characters and white space", EXPECTED, _awkward_text, control="unstreamed"),
+        Check("cut_off", "replies that reach the cap", EXPECTED, _cut_off, control="unstreamed"),
+        Check("long", "long replies", EXPECTED, _long, 0.2, control="unstreamed", size=96, unit="output tokens"),
     ),
 )

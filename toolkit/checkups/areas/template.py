@@ -122,7 +122,7 @@ def _part(name: str, subject: str, placing: Placing, size: int, unit: str = "sen
 def _steady_part(name: str, subject: str, placing: Placing) -> Check:
     draw = partial(_always_arrives, placing, f"{subject} reaches the model only some of the time")
     expected = "The same greedy request gets the code each time."
-    return Check(f"{name}_always", subject, expected, draw, paired=True, items="steady")
+    return Check(f"{name}_always", subject, expected, draw, control="in a plain message", items="steady")
 
 
 AREA = Area(

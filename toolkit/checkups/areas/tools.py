@@ -98,15 +98,21 @@ def _one_call(item: Item) -> Case:
     return Case({"whole": _note(item, _awkward(item))}, is_parsed)
 
 
+def holds_a_call(text: str) -> bool:
+    """Return whether a text has a whole call of `save_note`, in the syntax of any common model."""
+    written = parsed((re.search(r"(?s)\{.*\}", text) or [""])[0])
+    if isinstance(written, dict) and ("name" in written or re.search(r"save_note(\[ARGS\]|<[|\uff5c]|\n```)", text)):
+        return True
+    return bool(re.search(r"(?s)save_note.*(</function>|</arg_value>|</invoke>)|\A\s*\[save_note\(.*\)\]", text))
+
+
 def is_parsed(answers: Answers) -> Verdict:
     """A call that is malformed in the text is the model's doing. One that is well formed there is the parser's."""
     answer = answers["whole"]
-    written = parsed((re.search(r"(?s)\{.*\}", answer.text) or [""])[0])
-    if "call_in_text" in answer.symptoms and (
-        (isinstance(written, dict) and "name" in written)
-        or re.search(r"<function=save_note>.*</function>", answer.text, re.S)
-    ):
+    if "call_in_text" in answer.symptoms and not answer.calls and holds_a_call(answer.text):
         return LOSS, "well-formed calls are left in the text"
+    if answer.finish == "tool_calls" and not answer.calls:
+        return LOSS, 'replies finish with "tool_calls" and hold no call'
     if not answer.calls or answer.finish == "length":
         return SKIP, "the model made no call"
     if len(answer.calls) > 1 and len(set(answer.calls)) == 1:
@@ -148,6 +154,8 @@ def keeps_the_value(answers: Answers, text: str) -> Verdict:
     got = arguments.get("text") if isinstance(arguments, dict) else None
     if got == text:
         return PASS, ""
+    if got == json.dumps(text, ensure_ascii=False)[1:-1]:  # as the prompt spells it
+        return SKIP, "the model or the parser leaves JSON's escapes in the text"
     if re.sub(" +", "", text) not in re.sub(" +", "", answers["control"].text):
         return SKIP, "the model cannot copy such a text"
     if arguments is None or arguments == {}:
@@ -169,13 +177,15 @@ def keeps_the_structure(answers: Answers, arguments: dict[str, Any]) -> Verdict:
         return SKIP, "the model made no call"
     if (got := parsed(answers["call"].calls[0][1])) == arguments:
         return PASS, ""
-    if json.dumps(arguments) not in answers["control"].text:
+    if json.dumps(arguments)[1:-1] not in answers["control"].text:
         return SKIP, "the model cannot write such a value as plain JSON either"
     if not isinstance(got, dict) or got.keys() - arguments.keys():  # the model made up a structure of its own
         return UNSURE, ""
     kinds = {dict: "nested objects", list: "arrays", float: "numbers", bool: "booleans"}
-    changed = next(value for name, value in arguments.items() if got.get(name) != value)
-    return LOSS, f"{kinds[type(changed)]} in arguments are changed or lost"
+    name = next(name for name, value in arguments.items() if got.get(name) != value)
+    if isinstance(got.get(name), str):  # Llama 3 does this itself
+        return SKIP, f"the model or the parser turns {kinds[type(arguments[name])]} into strings"
+    return LOSS, f"{kinds[type(arguments[name])]} in arguments are changed or lost"
 
 
 def _two_cities(item: Item) -> tuple[list[str], Body]:
@@ -238,15 +248,17 @@ AREA = Area(
     (
         _check("parsed", "single calls", "The call comes back in tool_calls, as JSON.", _one_call, 0.05, items="note"),
         _check("offered", "the list of tools", "The model calls the tool.", _offered, MOSTLY, size=1),
-        _check("streamed", "streamed calls", SAME, _streamed, paired=True, items="note"),
-        _check("steady", "single calls", "The same greedy request gets the same call.", _steady, paired=True),
+        _check("streamed", "streamed calls", SAME, _streamed, control="unstreamed", items="note"),
+        _check(
+            "steady", "single calls", "The same greedy request gets the same call.", _steady, control="as plain text"
+        ),
         *(
             _check(kind.split()[0].lower(), f"{kind} in arguments", "The text is kept.", partial(_value, kind), MOSTLY)
             for kind in VALUES
         ),
         _check("nested", "nested arguments", "The arguments are those given.", _nested, MOSTLY),
         _check("parallel", "parallel calls", "There is one call for each city.", _parallel, 0.5, items="two"),
-        _check("parallel_streamed", "parallel calls", SAME, _parallel_streamed, 0.2, paired=True, items="two"),
+        _check("parallel_streamed", "parallel calls", SAME, _parallel_streamed, 0.2, control="unstreamed", items="two"),
         _check("choice", "tool_choice", "The reply obeys tool_choice.", _choice, 0.01),
         _check("many", "many tools", "The model calls the last tool.", _offered, MOSTLY, size=34, unit="tools"),
     ),

@@ -20,5 +20,7 @@ def _early_and_late(item: Item) -> Case:
 
 
 EXPECTED = "A request gets its code, as it did when the check-up began."
-LATER = Check("later", "replies over time", EXPECTED, _early_and_late, 0.02, paired=True, most=80, early=True)
+LATER = Check(
+    "later", "replies over time", EXPECTED, _early_and_late, 0.02, control="at the start", most=80, early=True
+)
 AREA = Area("uptime", (LATER,))
