@@ -5,6 +5,8 @@
     python benchmarks/checkup.py real ollama granite             # one whole check-up of a real server
     python benchmarks/checkup.py bisect                          # the flag of llama.cpp that drops the system prompt
 
+Run vLLM where there is only loopback: `bwrap --dev-bind / / --unshare-net python benchmarks/checkup.py real vllm`.
+
 For the planted faults, a server between the proxy and Ollama keeps Granite's replies by request, so that a request
 that many runs share is computed once. It also refuses what Ollama 0.24 silently gets wrong (a prompt beyond the
 context, `tool_choice` and images), so that it is a sound server to plant faults in.
@@ -24,6 +26,8 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from pathlib import Path
 
+from huggingface_hub import snapshot_download
+
 from diptych import toolkit
 from diptych.toolkit.checkups import calibration, running
 from diptych.toolkit.checkups.evidence import Example, Tally
@@ -33,11 +37,14 @@ from diptych.toolkit.testing import FaultProxy, ScriptedServer
 from diptych.toolkit.testing.faults import Body, Traffic
 from diptych.toolkit.testing.toy import Toy
 
-MODELS = {"granite": "ibm-granite/granite-4.0-350m", "smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct"}
+MODELS = {
+    "granite": "ibm-granite/granite-4.0-350m",
+    "smollm2": "HuggingFaceTB/SmolLM2-135M-Instruct",
+    "smolvlm": "HuggingFaceTB/SmolVLM-256M-Instruct",
+}
 CONTEXT = 2048
 NOT_FOR_GRANITE = {"reasoning", "images", "uptime"}
-INTERMITTENT = """drop_system leak_tokens stream_loses_end stream_breaks_characters ignore_stop calls_in_text
-streamed_arguments_lose_newlines ignore_schema swap_in_crowd""".split()  # noqa: SIM905
+INTERMITTENT = ("swap_in_crowd", "stream_loses_end", "ignore_stop", "calls_in_text", "leak_tokens", "drop_system")
 """These are also planted in 1 request of 5."""
 HIDDEN = {"drop_system", "drop_history", "drop_tool_results", "drop_late_tools", "cut_prompt"}
 """These change the prompt, and are planted with the token counts of the whole one."""
@@ -75,11 +82,11 @@ def sound_granite(memo: Path, threads: int, edition: str) -> Iterator[toolkit.En
         if (key := hashlib.sha256(json.dumps(kept, sort_keys=True).encode()).hexdigest()) not in known:
             computing[key] = computing.get(key) or asyncio.create_task(compute(key, request, traffic))
             await asyncio.shield(computing[key])
-        elif "Make it long" in text_of(request["messages"][-1]):
-            await asyncio.sleep(0.05)  # so that a stream can still be cancelled
+        else:
+            await asyncio.sleep(0.05)  # so that a crowd still forms, and a stream can still be cancelled
         return known[key]
 
-    local = toolkit.LocalModel(MODELS["granite"], context=CONTEXT, parallel=12, threads=threads)
+    local = toolkit.LocalModel(MODELS["granite"], context=CONTEXT, threads=threads)
     with local, FaultProxy(local.endpoint(edition), recall) as kept:
         yield kept.endpoint(facts={"context_length": CONTEXT})
 
@@ -102,12 +109,17 @@ def planted(options: argparse.Namespace) -> None:
     names = [name for name, area in FaultProxy.faults.items() if area not in NOT_FOR_GRANITE]
     plans = [(name, 1.0) for name in names if name != "ignore_tool_choice"] + [(name, 0.2) for name in INTERMITTENT]
     plans = [plan for plan in plans if not options.only or {plan[0], FaultProxy.faults[plan[0]]} & set(options.only)]
-    runs = [(name, rate, seed) for name, rate in plans for seed in options.seeds]
     if not options.whole:
         running.Examination, running.shrink = UntilNamed, unshrunk
-    granite = sound_granite(options.memo, options.threads, options.edition)
-    with granite as sound, ThreadPoolExecutor(options.jobs) as pool:
-        found = list(pool.map(lambda run: plant(sound, *run, options), runs))
+
+    def with_seed(seed: int) -> list[bool]:
+        """Give each seed a server of its own, since its runs share prefixes."""
+        granite = sound_granite(options.memo, options.threads, options.edition)
+        with granite as sound, ThreadPoolExecutor(options.jobs) as pool:
+            return list(pool.map(lambda plan: plant(sound, *plan, seed, options), plans))
+
+    with ThreadPoolExecutor() as seeds:
+        found = [each for results in seeds.map(with_seed, options.seeds) for each in results]
     print(f"Named in the right area: {sum(found)} of {len(found)} runs.")
 
 
@@ -145,10 +157,27 @@ def weak(options: argparse.Namespace) -> None:
     print(f"A fault in {alarms} of {options.runs} runs.")
 
 
+def vllm(options: argparse.Namespace) -> toolkit.Server:
+    """Return the CPU build that `make test-vllm` installs. The model must be in the Hugging Face cache."""
+    folder = snapshot_download(MODELS[options.model], allow_patterns="config.json", local_files_only=True)
+    parser = "granite4" if options.model == "granite" else "hermes"
+    flags = f"""--served-model-name {options.model} --host 127.0.0.1 --port {{port}} --dtype float32 --enforce-eager
+        --block-size 32 --max-model-len {CONTEXT} --max-num-seqs 16 --max-num-batched-tokens 512
+        --kv-cache-memory-bytes 1G --enable-prefix-caching --enable-prompt-tokens-details
+        --enable-auto-tool-choice --tool-call-parser {parser}"""
+    variables = {"VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo", "HF_HUB_OFFLINE": 1}
+    variables |= {"VLLM_ENABLE_V1_MULTIPROCESSING": 0, "VLLM_CPU_OMP_THREADS_BIND": "nobind"}
+    command = [Path(".venv-vllm/bin/vllm").absolute(), "serve", folder, *flags.split()]
+    variables["OMP_NUM_THREADS"] = options.threads
+    return toolkit.Server(command, model=options.model, env=variables, preset="vllm", concurrency=4)
+
+
 def real(options: argparse.Namespace) -> None:
     with ExitStack() as stack:
         if options.server.startswith("http"):
             endpoint = toolkit.Endpoint(options.server, options.model, concurrency=4)
+        elif options.server == "vllm":
+            endpoint = stack.enter_context(vllm(options))
         else:
             local = toolkit.LocalModel(
                 MODELS[options.model], server=options.server, context=CONTEXT, threads=options.threads
@@ -184,7 +213,7 @@ def bisect(options: argparse.Namespace) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("measure", choices=("planted", "weak", "real", "bisect"))
-    parser.add_argument("server", nargs="?", default="ollama", help="ollama, llama.cpp, or the URL of any server")
+    parser.add_argument("server", nargs="?", default="ollama", help="ollama, llama.cpp, vllm, or any server's URL")
     parser.add_argument("model", nargs="?", default="granite", help="granite, smollm2, or the name at that URL")
     parser.add_argument("--memo", type=Path, default=Path("granite.jsonl"), help="where Granite's replies are kept")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1])
@@ -193,7 +222,7 @@ if __name__ == "__main__":
     parser.add_argument("--repro", action="store_true", help="also run each repro, with the fault and without")
     parser.add_argument("--items", type=int, default=15, help="for intermittent faults and the weak model")
     parser.add_argument("--runs", type=int, default=200)
-    parser.add_argument("--jobs", type=int, default=10, help="planted runs at once")
+    parser.add_argument("--jobs", type=int, default=2, help="planted runs at once, for each seed")
     parser.add_argument("--edition", default="Q8_0")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--time-limit", type=float, default=570)

@@ -32,9 +32,9 @@ class CheckupDiff(Report):
         blocker = "" if new.faults and not new._found["stopped"] else new._blocker
         self.passed: bool = not (self.faults or self._lost or blocker)
         sentences = [
-            f"{'Broke' if _was_tested(fault, old) else 'Not tested before,'} {fault.area}: {fault.summary}."
-            for fault in {each.area: each for each in reversed(self.faults)}.values()
-        ][::-1]
+            f"{'Broke' if _was_tested(fault, old) else 'Not tested before,'} {area}: {fault.summary}."
+            for area, (fault, *_) in self._faults_by_area().items()
+        ]
         sentences += [f"Mended {', '.join(self.mended)}."] if self.mended else []
         sentences = sentences or ["No new fault."]
         still = dict.fromkeys(each.area for each in new.faults if each.area not in self.broke)

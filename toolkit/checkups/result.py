@@ -73,11 +73,18 @@ class Report:
             start = "  " + "".join(f"{cell:<12}" for cell in cells)
             style = {"initial_indent": start, "subsequent_indent": " " * len(start), "break_on_hyphens": False}
             lines.append(textwrap.fill(markup.one_line(evidence), WIDTH, **style))
+        for area, (fault, *_) in self._faults_by_area().items():
+            lines += ["", f"An item that shows the fault in {area}:"]
+            style = {"initial_indent": "  ", "subsequent_indent": "    ", "max_lines": 3, "placeholder": " …"}
+            lines += [textwrap.fill(markup.one_line(line), WIDTH, **style) for line in _got(fault).splitlines()]
         return "\n".join([*lines, "", *(textwrap.fill(markup.one_line(each), WIDTH) for each in self._about)])
 
     def _repr_html_(self) -> str:
         faults = [(fault, _request(fault), _got(fault)) for fault in self.faults]
         return str(macros("checkups/report.html").body(self.headline, self._rows, faults, self._about, self._figure()))
+
+    def _faults_by_area(self) -> dict[str, list[Fault]]:
+        return {fault.area: [each for each in self.faults if each.area == fault.area] for fault in self.faults}
 
     def _page(self) -> str:
         return str(macros("checkups/report.html").page(Markup(self._repr_html_())))
@@ -157,9 +164,6 @@ class Checkup(Report):
         kept = {name: self._found[name] for name in ("areas", "checks", "server", "asked", "spent", "stopped")}
         recall = self._found["setup"]["found"].get("recall", [])
         return {"headline": self.headline, "passed": self.passed, "faults": faults, **kept, "recall": recall}
-
-    def _faults_by_area(self) -> dict[str, list[Fault]]:
-        return {fault.area: [each for each in self.faults if each.area == fault.area] for fault in self.faults}
 
     def _areas(self, outcome: str) -> list[str]:
         return [row["area"] for row in self._rows if row["outcome"] == outcome]
