@@ -1,5 +1,6 @@
 """What an area is made of: checks, which draw items, and the rules that judge the answers."""
 
+import json
 import random
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,6 +15,7 @@ NAMES = ("Alice", "Bruno", "Carla", "David", "Elena", "Frank", "Grace", "Henry",
 CODE_DIGITS = 9
 """So many that a model which invents a code will not hit on another request's."""
 ANSWER_TOKENS, THINKING_TOKENS = 24, 1536
+HOT = 1.8
 # Small models refuse or fumble one wording and manage another, so the first step of a check-up tries each.
 QUESTIONS = (
     "What is the code of {name}? Answer with the full number only.",
@@ -84,6 +86,12 @@ class Case:
     """The requests that are dropped, with the seconds that each is given."""
     size: int = 0
     """Its size in its check's unit, where the check does not fix that."""
+    follow_up: Mapping[str, Body] = field(default_factory=dict)
+    """Requests that are sent only after a loss. The rule then judges again, with their answers too."""
+
+    def tokens(self, output_weight: float = 1.0) -> float:
+        """Return about how many tokens its requests take at most."""
+        return sum(len(json.dumps(body)) / 4 + output_weight * body["max_tokens"] for body in self.requests.values())
 
 
 class Item:
@@ -124,6 +132,13 @@ class Item:
 
     def copy(self, text: str, tokens: int, **fields: Any) -> Body:
         return self.request(self.setup.copy_request.format(text=text), tokens, **fields)
+
+    def sampled(self, requests: Mapping[str, Body]) -> dict[str, Body]:
+        """Return the follow-up that `same_prompt` judges: both prompts at a high temperature, with one seed."""
+        hot = {"seed": self.index, "max_tokens": 12} | (
+            {"temperature": HOT} if "temperature" in self.setup.fields else {}
+        )
+        return {f"{label}, sampled": requests[label] | hot for label in ("left out", "given")}
 
     def needs_room(self, tokens: int) -> None:
         if not self.setup.has_room_for(tokens):

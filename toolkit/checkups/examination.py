@@ -1,7 +1,7 @@
 """Running the checks: which item is drawn next, and what its answers show."""
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import anyio
@@ -10,7 +10,7 @@ from ..core.html import brief
 from ..core.watching import notify
 from .areas.uptime import traffic
 from .calibration import calibrate
-from .check import Area, Case, Check, Item, Setup, Untestable
+from .check import CONSTANT, Area, Case, Check, Item, Setup, Untestable
 from .evidence import FALSE_ALARMS, FEWEST_ITEMS, Example, Tally
 from .promises import PROMISES, Promise, foreign_codes
 from .rules import LOSS, PROOF, SKIP, UNSURE, Answers, Verdict
@@ -18,14 +18,26 @@ from .sending import REFUSED, Sender, codes_in
 
 ITEMS = (15, 30)
 """Items for each check: enough to see a fault that hits 1 request in 5, and on a quick server 1 in 10."""
-QUICK_SHARE, MAIN_SHARE, LATE_SHARE = 0.3, 0.85, 0.93
+QUICK_SHARE, MAIN_SHARE, LATE_SHARE = 0.3, 0.88, 0.95
 """The shares of the time limit at which the second helping of items, the main checks and the late ones end."""
-PRIMING_SHARE, PREPARING_SHARE, CONFIRMING_SHARE = 0.06, 0.22, 0.15
-SUSPECT_PRIORITY = 8
+PRIMING_SHARE, PREPARING_SHARE, CONFIRMING_SHARE = 0.03, 0.22, 0.15
+SUSPECT_PRIORITY, FIRST_CHECK_PRIORITY = 8, 4
+OUTPUT_WEIGHT = 4
+"""About how many prompt tokens take as long as one token of a request's cap."""
 SHARED_PREFIX = 30  # characters
 REFUSALS = 3
 SMALL_CONTEXT = 2048
 TRAFFIC_PAUSE = 0.2
+
+
+def _verdict(check: Check, case: Case, answers: Answers) -> Verdict:
+    """Apply an item's rule. A request that failed is never a wrong answer."""
+    failed = next((each for each in answers.values() if each.status not in ("ok", "cancelled")), None)
+    if failed is None:
+        return case.rule(answers, **case.facts)
+    what = "the server refused it" if failed.status in REFUSED else "its requests failed"
+    fix = f"; {check.enable}" if check.enable else ""
+    return SKIP, f"{what} ({brief(failed.error, 160)}){fix}"
 
 
 class Examination:
@@ -55,7 +67,7 @@ class Examination:
         await self._work(usual, items or ITEMS[1], QUICK_SHARE * limit)
         if minutes:
             await self._keep_busy(60 * minutes)
-        await self._work(late, items or ITEMS[1], max(LATE_SHARE * limit, self.sender.elapsed + 0.08 * limit))
+        await self._work(late, items or ITEMS[1], max(LATE_SHARE * limit, self.sender.elapsed + 0.06 * limit))
 
     async def prime(self, tally: Tally) -> None:
         """Send the first request of each item of an `early` check."""
@@ -77,15 +89,12 @@ class Examination:
         return Item(self.setup, name, index, check.size if size is None else size)
 
     async def judge(self, check: Check, item: Item) -> tuple[Verdict, Case, Answers]:
-        """Send an item's requests, and apply its rule. A request that failed is never a wrong answer."""
+        """Send an item's requests, and apply its rule."""
         case = check.draw(item)
         answers = await self.sender.ask(item, case.requests, case.together, case.cancel_after)
-        failed = next((each for each in answers.values() if each.status not in ("ok", "cancelled")), None)
-        if failed is None:
-            return case.rule(answers, **case.facts), case, answers
-        what = "the server refused it" if failed.status in REFUSED else "its requests failed"
-        fix = f"; {check.enable}" if check.enable else ""
-        return (SKIP, f"{what} ({brief(failed.error, 160)}){fix}"), case, answers
+        if case.follow_up and _verdict(check, case, answers)[0] == LOSS:
+            answers |= await self.sender.ask(item, case.follow_up)
+        return _verdict(check, case, answers), case, answers
 
     async def step(self, tally: Tally) -> None:
         """Give a check one more item."""
@@ -102,21 +111,33 @@ class Examination:
         if not tally.judged and tally.drawn >= REFUSALS and any(each.status != "ok" for each in answers.values()):
             tally.untestable = verdict[1]
 
-    async def _work(self, tallies: Iterable[Tally], items: int, until: float) -> None:
-        """Share the time equally among the checks that want more, with a larger share for those that look suspect."""
+    async def _work(self, tallies: Sequence[Tally], items: int, until: float) -> None:
+        """Give items to the checks that want more, until that time."""
+        prices = {each.name: self._price(each) for each in tallies}
         while self.sender.elapsed < until and (wanting := [each for each in tallies if each.wants_more(items)]):
-            tally = min(wanting, key=self._place_in_queue)
+            tally = min(wanting, key=lambda each: self._place_in_queue(each, prices[each.name]))
             notify(self, tally.area)
-            for _ in range(3 if tally.drawn else 1):  # in a row, they share a cached prefix
+            for _ in range(FEWEST_ITEMS):  # in a row, they share a cached prefix
                 if tally.wants_more(items) and self.sender.elapsed < until:
                     await self.step(tally)
 
-    def _place_in_queue(self, tally: Tally) -> tuple[bool, bool, float]:
-        """Put first what an area needs in order to have an outcome at all, and then the likely faults."""
-        is_first = any(tally.check is area.checks[0] for area in self.areas)
-        needed = tally.drawn < FEWEST_ITEMS and (is_first or tally.name == "context.cliff")
-        likely = tally.is_undecided and tally.cost < CONFIRMING_SHARE * self.sender.time_limit
-        return not needed, not likely, tally.cost / (SUSPECT_PRIORITY if tally.looks_suspect else 1)
+    def _price(self, tally: Tally) -> float:
+        """Return what an item costs, in prompt tokens, with a discount where an area's outcome depends on it."""
+        try:
+            tokens = tally.check.draw(self.item(tally, 0)).tokens(OUTPUT_WEIGHT)
+        except Untestable:
+            return 0.0
+        if tally.area == "context" and tally.check.tolerance >= CONSTANT:
+            return 0.0  # its first step has paid for these, or has seen something to confirm
+        return tokens / (FIRST_CHECK_PRIORITY if any(tally.check is area.checks[0] for area in self.areas) else 1)
+
+    def _place_in_queue(self, tally: Tally, price: float) -> tuple[int, float]:
+        """Confirm likely faults, then begin each check from the cheapest up, and then share the time among them."""
+        if tally.is_undecided and tally.cost < CONFIRMING_SHARE * self.sender.time_limit:
+            return 0, tally.cost
+        if not tally.drawn:
+            return 1, price
+        return 2, tally.cost / (SUSPECT_PRIORITY if tally.looks_suspect else 1)
 
     async def _keep_busy(self, until: float) -> None:
         for index in itertools.count():

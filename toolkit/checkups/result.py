@@ -251,7 +251,7 @@ def _request(fault: Fault) -> str:
         return shortened(value, 300) if isinstance(value, str) else value
 
     requests = fault.repro["items"][0]["requests"].items()
-    label, body = [each for each in requests if not each[0].startswith(("whole again", "alone"))][-1]
+    label, body = [each for each in requests if not re.search("^whole again|^alone|, sampled$", each[0])][-1]
     return f"{label}: {shortened(json.dumps(short(body), ensure_ascii=False), 2000)}"
 
 

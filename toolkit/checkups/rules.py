@@ -95,6 +95,15 @@ def no_garbage(answers: Answers, subject: str) -> Verdict:
     return (LOSS, f"{subject} {how}") if how else (PASS, "")
 
 
+def same_prompt(answers: Answers) -> bool:
+    """Return whether the model seems to have read the same prompt with a part as without it.
+
+    A model that overlooks the part can give the same greedy reply to both, but not the same sampled one.
+    """
+    ways = [way for way in ("", ", sampled") if f"given{way}" in answers]
+    return all(said(answers[f"given{way}"]) == said(answers[f"left out{way}"]) for way in ways)
+
+
 def reaches(answers: Answers, wanted: str, subject: str) -> Verdict:
     """A part of the request should reach the model.
 
@@ -111,7 +120,7 @@ def reaches(answers: Answers, wanted: str, subject: str) -> Verdict:
         return SKIP, "the model fails at this even in a plain message"
     if "tools" not in control.request and (given.calls or "call_in_text" in given.symptoms):
         return SKIP, "the model calls a tool in place of answering"
-    if said(given) != said(without):
+    if not same_prompt(answers):
         return UNSURE, ""
     return LOSS, f"{subject} has no effect on the reply" + ", though usage counts its tokens" * counted
 

@@ -211,9 +211,9 @@ def _forecast(areas: Sequence[Area], setup: Setup, items: int) -> tuple[int, int
     for check in (check for area in areas for check in area.checks):
         count = min(max(items * check.share if check.finds_rare_faults else 0, FEWEST_ITEMS), check.most)
         with suppress(Untestable):
-            bodies = check.draw(Item(capable, "forecast", 0, check.size)).requests.values()
-            requests += count * len(bodies)
-            tokens += count * sum(len(json.dumps(body)) / 4 + body["max_tokens"] for body in bodies)
+            case = check.draw(Item(capable, "forecast", 0, check.size))
+            requests += count * len(case.requests)
+            tokens += count * case.tokens()
     return round(requests), int(float(f"{tokens:.2g}"))
 
 

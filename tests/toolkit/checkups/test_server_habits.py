@@ -155,3 +155,16 @@ def test_a_refusal_with_status_500_is_only_untested():
     toy, refusal = Toy(), Response("image input is not supported", status=500)
     found = check(lambda body: refusal if "image_url" in str(body) else toy(body), ["images", "structured"])
     assert found.headline == "No fault found in 1 area. Untested: images."
+
+
+def test_a_model_that_overlooks_the_system_prompt_has_still_been_sent_it():
+    toy = Toy()
+
+    def script(request):
+        reply = toy(request | {"messages": [each for each in request["messages"] if each["role"] != "system"]})
+        reply.fields["usage"]["prompt_tokens"] = len(prompt_tokens(request))
+        return replace(reply, content=f"Word {len(str(request['messages']))}") if request["temperature"] else reply
+
+    found = check(script, "template")
+    assert found.faults == []
+    assert reason(found, "template.system") == "the model fails at this"

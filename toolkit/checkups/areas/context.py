@@ -25,7 +25,8 @@ async def prepare(asker: Asker, setup: Setup) -> None:
     for index in range(3):
         seconds, firsts = 0.0, list[Answer]()
         for length in lengths:
-            if not asker.can_spend(2.5 * seconds):
+            # A prompt beyond the context is refused, or cut to little more than the one before it.
+            if not asker.can_spend(seconds * (1.3 if length > (setup.stated_context or LONGEST) else 2.5)):
                 if length > setup.found.get("longest", 0):
                     setup.found["left_out"] = f"prompts of {length:,} tokens or more would take too long"
                 break

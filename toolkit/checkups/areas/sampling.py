@@ -2,10 +2,9 @@
 
 from typing import Any
 
-from ..check import MOSTLY, Area, Body, Case, Check, Item, Untestable
+from ..check import HOT, MOSTLY, Area, Body, Case, Check, Item, Untestable
 from ..rules import LOSS, PASS, PROOF, SKIP, UNSURE, Answers, Verdict, contrast, said
 
-HOT = 1.8
 GREEDY = "at temperature 0"
 STOPS = ("e ", " a", "n ", " the", ", ")  # common, and most of them span two tokens
 

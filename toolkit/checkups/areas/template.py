@@ -75,7 +75,8 @@ def _requests(placing: Placing, item: Item, size: int) -> dict[str, Body]:
 
 
 def _arrives(placing: Placing, subject: str, item: Item) -> Case:
-    return Case(_requests(placing, item, item.size), reaches, {"wanted": item.code, "subject": subject})
+    requests = _requests(placing, item, item.size)
+    return Case(requests, reaches, {"wanted": item.code, "subject": subject}, follow_up=item.sampled(requests))
 
 
 def _always_arrives(placing: Placing, fault: str, item: Item) -> Case:

@@ -6,7 +6,21 @@ from functools import partial
 from typing import Any
 
 from ..check import MOSTLY, Area, Asker, Body, Case, Check, Item, Setup, Untestable, tool, twice, whole_and_streamed
-from ..rules import LOSS, PASS, PROOF, SKIP, UNSURE, Answers, Verdict, as_steady, damage, parsed, reaches, streams_alike
+from ..rules import (
+    LOSS,
+    PASS,
+    PROOF,
+    SKIP,
+    UNSURE,
+    Answers,
+    Verdict,
+    as_steady,
+    damage,
+    parsed,
+    reaches,
+    same_prompt,
+    streams_alike,
+)
 
 TEXT = {"type": "string"}
 NOTE = tool("save_note", "Save a note.", text=TEXT)
@@ -76,18 +90,19 @@ def _offered(item: Item) -> Case:
         "left out": item.request(prompt, SHORT_CALL, **({"tools": decoys} if decoys else {})),
         "given": item.request(prompt, SHORT_CALL, tools=[*decoys, wanted]),
     }
-    name = wanted["function"]["name"]
+    facts, follow_up = {"wanted": wanted["function"]["name"]}, item.sampled(requests)
     if not decoys:
-        return Case({label: requests[label] for label in ("left out", "given")}, sees_tools, {"wanted": name})
+        del requests["control"]
+        return Case(requests, sees_tools, facts, follow_up=follow_up)
     _needs_calls(item)
-    return Case(requests, reaches, {"wanted": name, "subject": "the last of many tools"})
+    return Case(requests, reaches, facts | {"subject": "the last of many tools"}, follow_up=follow_up)
 
 
 def sees_tools(answers: Answers, wanted: str) -> Verdict:
     given, without = answers["given"], answers["left out"]
     if wanted in f"{given.text} {given.calls}":
         return PASS, ""
-    if not given.text.strip() or given.text != without.text:
+    if not given.text.strip() or not same_prompt(answers):
         return UNSURE, ""
     if given.prompt_tokens and given.prompt_tokens == without.prompt_tokens:
         return PROOF, "tools are accepted and never reach the model"
