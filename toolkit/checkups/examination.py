@@ -135,7 +135,7 @@ class Examination:
         """Confirm likely faults, then begin each check from the cheapest up, and then share the time among them."""
         if tally.is_undecided and tally.cost < CONFIRMING_SHARE * self.sender.time_limit:
             return 0, tally.cost
-        if not tally.drawn:
+        if not tally.drawn or (tally.tested and not tally.is_tested and tally.drawn < 2 * FEWEST_ITEMS):
             return 1, price
         return 2, tally.cost / (SUSPECT_PRIORITY if tally.looks_suspect else 1)
 

@@ -4,12 +4,13 @@ import json
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ...analyses.comparing.markup import counted
 from ...analyses.showing import shortened
 from ..core.html import brief
+from .causes import likely_causes
 from .evidence import Example, Tally, missed_share
 from .examination import Examination
 from .promises import PROMISES
@@ -30,6 +31,7 @@ class Fault:
         smallest: The size of the smallest item that showed it, such as "2 turns", if it could be shrunk.
         expected, got: What a sound server does, and what this one gave for each request of one item.
         repro: What its repro script needs.
+        follows: The area of another fault that may be its cause, or the empty string.
     """
 
     area: str
@@ -39,23 +41,26 @@ class Fault:
     expected: str
     got: dict[str, str]
     repro: dict[str, Any]
+    follows: str = ""
 
 
 def faults_of(examination: Examination, shrunk: Mapping[str, list[Example]]) -> list[Fault]:
-    """Return the faults, with those that one case proves first in each area."""
+    """Return the faults, causes first, and in each area first those that one case proves."""
+    shown: dict[str, list[Example]] = {}
     faults, explained = [], {each.area for each in examination.tallies if each.is_fault}
     for (area, promise), seen in examination.broken.items():
         if len(seen) >= promise.needed and (promise.area or not explained & {area, "template"}):
             source = Counter(tally.name for tally, _ in seen).most_common(1)[0][0]
             tally, examples = next(each for each, _ in seen if each.name == source), [each for _, each in seen]
             own = [example for each, example in seen if each is tally]
+            shown[f"{area}.{promise.name}"] = examples
             summary = f"{examples[0].fault} ({counted(len(examples), 'time')})"
             repro = _repro(tally, own, len(own) / tally.drawn) | {"proof": True}
             faults.append(Fault(area, f"{area}.{promise.name}", summary, "", promise.expected, _got(own[0]), repro))
     for tally in sorted(
         (each for each in examination.tallies if each.is_fault), key=lambda each: not each.counts[PROOF]
     ):
-        examples = shrunk.get(tally.name, tally.examples)
+        examples, shown[tally.name] = shrunk.get(tally.name, tally.examples), tally.examples
         first = tally.examples[0].case.size or tally.check.size
         size = examples[0].case.size if 0 < examples[0].case.size < first else 0
         smallest = _sized(size, tally.check.unit) if size else ""
@@ -67,7 +72,9 @@ def faults_of(examination: Examination, shrunk: Mapping[str, list[Example]]) -> 
         )
     order = [area.name for area in examination.areas]
     minor = tuple(f".{each.name}" for each in PROMISES if each.needed > 1)
-    return sorted(faults, key=lambda fault: (order.index(fault.area), fault.check.endswith(minor)))
+    causes = likely_causes(shown)
+    faults = [replace(fault, follows=causes.get(fault.check, "")) for fault in faults]
+    return sorted(faults, key=lambda each: (bool(each.follows), order.index(each.area), each.check.endswith(minor)))
 
 
 def _sized(size: int, unit: str) -> str:
@@ -78,7 +85,9 @@ def _summary(tally: Tally) -> str:
     if tally.counts[PROOF]:
         return tally.fault
     reverse = f"; {tally.counts[GAIN]} of {tally.judged} {tally.check.control}" if tally.check.control else ""
-    return f"{tally.fault} ({tally.losses} of {tally.judged}{reverse})"
+    alike = sum(each.fault == tally.fault for each in tally.examples)
+    others = f", and {tally.losses - alike} more in other ways" if alike < tally.losses else ""
+    return f"{tally.fault} ({alike} of {tally.judged}{others}{reverse})"
 
 
 def _repro(tally: Tally, examples: Sequence[Example], share: float) -> dict[str, Any]:
@@ -148,6 +157,7 @@ def area_row(area: str, checks: Sequence[Mapping[str, Any]], faults: Sequence[Fa
     if found := [each for each in faults if each.area == area]:
         distinct = {each.summary.partition(" (")[0]: each for each in found}.values()
         words = [each.summary + (f", shrunk to {each.smallest}" if each.smallest else "") for each in distinct]
+        words += [f"this may follow from the fault in {found[0].follows}"] if found[0].follows else []
         return {"area": area, "outcome": "fault", "evidence": _sentences(*words)}
     if blocking := next((each for each in own if each["undecided"]), own[0] if own[0]["reason"] else None):
         return {"area": area, "outcome": "untested", "evidence": _sentences(blocking["reason"])}

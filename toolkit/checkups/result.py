@@ -189,8 +189,11 @@ class Checkup(Report):
 
     def _headline(self) -> str:
         if by_area := self._faults_by_area():
-            named = [f"{area}: {faults[0].summary}." for area, faults in by_area.items()]
-            more = f" Also {', '.join(list(by_area)[HEADLINE_AREAS:])}." if len(named) > HEADLINE_AREAS else ""
+            own = {area: first for area, (first, *_) in by_area.items() if not first.follows}
+            named = [f"{area}: {fault.summary}." for area, fault in own.items()]
+            more = f" Also {', '.join(list(own)[HEADLINE_AREAS:])}." if len(named) > HEADLINE_AREAS else ""
+            if following := [area for area in by_area if area not in own]:
+                more += f" That may explain the failures in {', '.join(following)}."
             return f"{markup.counted(len(named), 'fault')}. {' '.join(named[:HEADLINE_AREAS])}{more}"
         if self._blocker:
             return f"Not passed, though no fault was confirmed. {self._blocker}"

@@ -32,7 +32,8 @@ class Retest:
             raise InputError("This check-up found no fault, so there is nothing to bisect. Run it with the changes on.")
         self._found = found
         # One fault for each area, the most frequent, so that no area outweighs the others.
-        faults = sorted((each for each in found.faults if each.area != "uptime"), key=lambda each: each.repro["share"])
+        causes = (each for each in found.faults if each.area != "uptime" and not each.follows)
+        faults = sorted(causes, key=lambda each: each.repro["share"])
         if not faults:
             raise InputError("A fault of uptime takes too long to bisect. Run checkup(minutes=) for each build.")
         chosen = {fault.area: fault for fault in faults}.values()

@@ -141,6 +141,8 @@ def as_steady(answers: Answers, wanted: str, fault: str) -> Verdict:
 def streams_alike(answers: Answers, subject: str) -> Verdict:
     """A stream should differ from the whole reply no more often than a second whole reply does."""
     whole, again, streamed = answers["whole"], answers["whole again"], answers["streamed"]
+    if not difference(again, streamed):  # the first of the three missed the cache, which can change the arithmetic
+        return PASS, ""
     how = difference(whole, streamed)
     return contrast(not difference(whole, again), not how, f"{subject} {how}")
 

@@ -15,7 +15,8 @@ async def shrink(examination: Examination, tally: Tally, until: float) -> list[E
     """Bisect the size of a check's items, to within an eighth. Return the smallest examples that were found."""
     examples = tally.examples
     passes, fails = 0, examples[0].case.size or tally.check.size
-    while tally.check.unit and fails - passes > max(1, fails // 8) and examination.sender.elapsed < until:
+    until -= sum(each.seconds for each in examples[0].answers.values())  # so that the last item ends in time too
+    while fails - passes > max(1, fails // 8) and examination.sender.elapsed < until:
         size = (passes + fails) // 2
         if found := await _examples_at(examination, tally, size, until):
             examples, fails = found, size

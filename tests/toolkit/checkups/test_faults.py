@@ -59,6 +59,22 @@ def test_a_fault_in_one_request_of_five_is_found(serve, name):
     assert [fault.area for fault in found.faults][:1] == [FAULTS[name]]
 
 
+@pytest.mark.parametrize(
+    ("name", "spoilt"),
+    [
+        ("leak_tokens", "structured"),
+        ("stream_loses_end", "structured"),
+        ("answer_in_thoughts", "structured"),
+        ("long_prompt_garbage", "cache"),
+        ("stale_prefix", "template"),
+    ],
+)
+def test_the_headline_names_the_cause_and_not_what_it_spoils(serve, name, spoilt):
+    found = check(serve(name, Toy(thinks=FAULTS[name] == "reasoning")), [FAULTS[name], spoilt], items=3)
+    assert found.headline.startswith(f"1 fault. {FAULTS[name]}: ")
+    assert found.headline.endswith(f"That may explain the failures in {spoilt}.")
+
+
 @pytest.mark.parametrize("protocol", ["messages", "responses"])
 def test_the_other_protocols_are_checked_and_reproduced(serve, tmp_path, protocol):
     proxy = serve("streamed_arguments_lose_newlines")

@@ -168,3 +168,14 @@ def test_a_model_that_overlooks_the_system_prompt_has_still_been_sent_it():
     found = check(script, "template")
     assert found.faults == []
     assert reason(found, "template.system") == "the model fails at this"
+
+
+def test_a_model_that_leaves_out_the_last_lines_of_a_copy_does_not_decay():
+    toy = Toy()
+
+    def script(request):
+        reply = toy(request)
+        lines = reply.content.split("\n")
+        return replace(reply, content="\n".join(lines[:-2])) if len(lines) > 9 else reply
+
+    assert check(script, "generation").faults == []

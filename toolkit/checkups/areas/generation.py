@@ -63,7 +63,8 @@ def does_not_decay(answers: Answers, lines: list[str], suspect: int) -> Verdict:
     known = set(re.findall(r"\w+", " ".join(lines)))
     rest = re.findall(r"[^\W\d]+", " ".join(long.text.split()[copied:total]))
     strange = sum(word not in known for word in rest) > max(len(rest) / 10, 8)
-    if strange or abs(copied - suspect) <= max(0.1 * suspect, 20):
+    # Models often leave out the last few lines, which would look like one fixed point.
+    if strange or (abs(copied - suspect) <= max(0.1 * suspect, 20) and suspect < 0.75 * total):
         how = "end early" if len(long.text.split()) < copied + 25 else "decay"
         return LOSS, f"long outputs {how} after about {round(suspect if suspect < total else copied, -1)} words"
     return UNSURE, ""

@@ -241,19 +241,17 @@ def _choice(item: Item) -> Case:
     choice = ("none", "required", {"type": "function", "function": {"name": "save_note"}})[item.index % 3]
     prompt = "Get the weather in {}." if choice != "required" else "Say hello to my friend from {}."
     request = item.request(prompt.format(item.rng.choice(CITIES)), SHORT_CALL, tools=[NOTE, WEATHER])
-    return Case({"chosen": request | {"tool_choice": choice}}, obeys_tool_choice)
+    label = f"tool_choice={choice if isinstance(choice, str) else 'save_note'}"
+    return Case({label: request | {"tool_choice": choice}}, obeys_tool_choice)
 
 
 def obeys_tool_choice(answers: Answers) -> Verdict:
-    answer = answers["chosen"]
+    (answer,) = answers.values()
     choice, names = answer.request["tool_choice"], [name for name, _ in answer.calls]
-    if choice == "none":
-        return (LOSS, 'tool_choice="none" is ignored') if names else (PASS, "")
-    if answer.finish == "length":
+    if choice != "none" and answer.finish == "length":
         return SKIP, "the model's reply reached the cap"
-    if choice == "required":
-        return (PASS, "") if names else (LOSS, 'tool_choice="required" is ignored')
-    return (PASS, "") if set(names) == {"save_note"} else (LOSS, "a tool_choice that names a tool is ignored")
+    obeyed = set(names) == {"save_note"} if isinstance(choice, dict) else bool(names) == (choice == "required")
+    return (PASS, "") if obeyed else (LOSS, "tool_choice is ignored")
 
 
 _check = partial(Check, enable=ENABLE)
