@@ -21,9 +21,10 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 from huggingface_hub import snapshot_download
@@ -146,15 +147,18 @@ def plant(sound: toolkit.Endpoint, name: str, rate: float, seed: int, options: a
 
 
 def weak(options: argparse.Namespace) -> None:
-    alarms = 0
-    for seed in range(options.runs):
-        toy = Toy(errs=(0.05, 0.15, 0.3, 0.5)[seed % 4], sees=True, thinks=seed % 8 < 4, rng=random.Random(seed))
-        with ScriptedServer(toy) as server, tempfile.TemporaryDirectory() as folder:
-            store = Path(folder, "weak.db")
-            found = toolkit.checkup(server.endpoint(), seed=seed, store=store, items=options.items, progress=False)
-        alarms += bool(found.faults)
-        print(f"seed {seed}, errs {toy.errs}: {found.headline}", flush=True)
+    with ProcessPoolExecutor(options.jobs) as pool:
+        alarms = sum(pool.map(partial(has_false_alarm, options.items), range(options.runs)))
     print(f"A fault in {alarms} of {options.runs} runs.")
+
+
+def has_false_alarm(items: int, seed: int) -> bool:
+    toy = Toy(errs=(0.05, 0.15, 0.3, 0.5)[seed % 4], sees=True, thinks=seed % 8 < 4, rng=random.Random(seed))
+    with ScriptedServer(toy) as server, tempfile.TemporaryDirectory() as folder:
+        store = Path(folder, "weak.db")
+        found = toolkit.checkup(server.endpoint(), seed=seed, store=store, items=items, progress=False)
+    print(f"seed {seed}, errs {toy.errs}: {found.headline}", flush=True)
+    return bool(found.faults)
 
 
 def vllm(options: argparse.Namespace) -> toolkit.Server:
@@ -165,6 +169,7 @@ def vllm(options: argparse.Namespace) -> toolkit.Server:
         --block-size 32 --max-model-len {CONTEXT} --max-num-seqs 16 --max-num-batched-tokens 512
         --kv-cache-memory-bytes 1G --enable-prefix-caching --enable-prompt-tokens-details
         --enable-auto-tool-choice --tool-call-parser {parser}"""
+    flags += ' --mm-processor-kwargs {"do_image_splitting":false}' * (options.model == "smolvlm")
     variables = {"VLLM_HOST_IP": "127.0.0.1", "GLOO_SOCKET_IFNAME": "lo", "HF_HUB_OFFLINE": 1}
     variables |= {"VLLM_ENABLE_V1_MULTIPROCESSING": 0, "VLLM_CPU_OMP_THREADS_BIND": "nobind"}
     command = [Path(".venv-vllm/bin/vllm").absolute(), "serve", folder, *flags.split()]
@@ -222,7 +227,7 @@ if __name__ == "__main__":
     parser.add_argument("--repro", action="store_true", help="also run each repro, with the fault and without")
     parser.add_argument("--items", type=int, default=15, help="for intermittent faults and the weak model")
     parser.add_argument("--runs", type=int, default=200)
-    parser.add_argument("--jobs", type=int, default=2, help="planted runs at once, for each seed")
+    parser.add_argument("--jobs", type=int, default=2, help="runs at once; of planted faults, for each seed")
     parser.add_argument("--edition", default="Q8_0")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--time-limit", type=float, default=570)

@@ -5,7 +5,7 @@ import re
 from ..check import Area, Case, Check, Item, Untestable, whole_and_streamed
 from ..rules import LOSS, PASS, SKIP, UNSURE, Answers, Verdict, streams_alike
 
-HAS_SWITCH = re.compile(r"(?i)\A(?!.*(r1|think))(?=.*(qwen-?3|glm-?4\.[5-9]|smollm3))")
+HAS_SWITCH = re.compile(r"(?i)\A(?!.*(r1|think))(?=.*(qwen-?3|glm-?4\.[5-7]|smollm3))")
 """The models whose template is known to read `enable_thinking`. Many others are made to think always."""
 
 
