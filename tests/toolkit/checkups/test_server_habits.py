@@ -179,3 +179,11 @@ def test_a_model_that_leaves_out_the_last_lines_of_a_copy_does_not_decay():
         return replace(reply, content="\n".join(lines[:-2])) if len(lines) > 9 else reply
 
     assert check(script, "generation").faults == []
+
+
+def test_a_blind_model_that_always_guesses_red_is_not_said_to_see_an_earlier_image():
+    toy = Toy()
+    found = check(lambda body: "Red." if "image_url" in str(body) else toy(body), "images")
+    assert [each.summary.partition(" (")[0] for each in found.faults] == [
+        "an accepted image has no effect on the reply"
+    ]

@@ -45,9 +45,10 @@ def sees_the_image(answers: Answers, colours: list[str]) -> Verdict:
         return SKIP, "the model gave no answer"
     if colours[0] in first and colours[1] in second:
         return PASS, ""
-    if colours[0] in second and colours[1] not in second:
-        return LOSS, "an earlier request's image is used"
-    return (LOSS, "images are accepted and ignored") if first == second else (UNSURE, "")
+    # One item cannot tell an ignored image from a stale one, since a model that sees nothing may guess the first.
+    if first == second or (colours[0] in second and colours[1] not in second):
+        return LOSS, "an accepted image has no effect on the reply"
+    return UNSURE, ""
 
 
 def _not_stale(item: Item) -> Case:
