@@ -21,7 +21,9 @@ ITEMS = (15, 30)
 QUICK_SHARE, MAIN_SHARE, LATE_SHARE = 0.3, 0.88, 0.95
 """The shares of the time limit at which the second helping of items, the main checks and the late ones end."""
 PRIMING_SHARE, PREPARING_SHARE, CONFIRMING_SHARE = 0.03, 0.22, 0.15
-SUSPECT_PRIORITY, FIRST_CHECK_PRIORITY = 8, 4
+SUSPECT_PRIORITY, MAIN_CHECK_PRIORITY = 8, 4
+COMMON_FAULTS = ("template.system", "tools.streamed", "cache.partial")
+"""Checks that come early like each area's first, since so many bug reports are of these kinds."""
 OUTPUT_WEIGHT = 4
 """About how many prompt tokens take as long as one token of a request's cap."""
 SHARED_PREFIX = 30  # characters
@@ -122,14 +124,15 @@ class Examination:
                     await self.step(tally)
 
     def _price(self, tally: Tally) -> float:
-        """Return what an item costs, in prompt tokens, with a discount where an area's outcome depends on it."""
+        """Return what an item costs, in prompt tokens, with a discount for the main checks."""
         try:
             tokens = tally.check.draw(self.item(tally, 0)).tokens(OUTPUT_WEIGHT)
         except Untestable:
             return 0.0
         if tally.area == "context" and tally.check.tolerance >= CONSTANT:
             return 0.0  # its first step has paid for these, or has seen something to confirm
-        return tokens / (FIRST_CHECK_PRIORITY if any(tally.check is area.checks[0] for area in self.areas) else 1)
+        is_main = tally.name in COMMON_FAULTS or any(tally.check is area.checks[0] for area in self.areas)
+        return tokens / (MAIN_CHECK_PRIORITY if is_main else 1)
 
     def _place_in_queue(self, tally: Tally, price: float) -> tuple[int, float]:
         """Confirm likely faults, then begin each check from the cheapest up, and then share the time among them."""
