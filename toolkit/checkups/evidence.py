@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .check import CONSTANT, UNSETTLED, Case, Check
-from .rules import GAIN, LOSS, PASS, PROOF, SKIP, UNSURE, Answers, Verdict
+from .rules import GAIN, LOSS, PASS, PROOF, SKIP, Answers, Verdict
 
 FALSE_ALARMS = 0.05
 """The most that a sound server's chance of any fault may be. The checks share it equally."""
@@ -128,7 +128,7 @@ class Tally:
             return f"too few items to decide whether {self.fault}"
         if self.reasons:
             return self.reasons.most_common(1)[0][0]
-        return "the model fails at this" if self.counts[UNSURE] > self.tested else NO_TIME
+        return "the model fails at this" if self.judged > 2 * self.tested else NO_TIME
 
     @property
     def fault(self) -> str:

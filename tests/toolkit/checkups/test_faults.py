@@ -202,6 +202,13 @@ def test_a_check_that_only_lost_is_not_ok_when_time_runs_out():
     assert (tally.is_fault, tally.is_tested, tally.is_undecided) == (False, False, True)
 
 
+def test_a_check_whose_controls_all_failed_does_not_blame_the_clock():
+    tally = Tally("load", AREAS["load"].checks[0], 0.001)
+    for _ in range(8):
+        tally.add((GAIN, ""), None, {})
+    assert tally.why_untested == "the model fails at this"
+
+
 async def middle_cut(request, traffic):
     words = request["messages"][-1]["content"].split(" ")
     kept = words if len(words) < 900 else words[: len(words) // 4] + words[-len(words) // 4 :]
