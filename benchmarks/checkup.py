@@ -1,6 +1,7 @@
 """Measure the check-up: the planted faults that it finds, and its false alarms.
 
     python benchmarks/checkup.py planted --memo granite.jsonl    # faults in front of real Granite
+    python benchmarks/checkup.py planted vllm smolvlm            # faults of images in front of real SmolVLM
     python benchmarks/checkup.py weak --runs 200                 # a scripted model that errs at random
     python benchmarks/checkup.py real ollama granite             # one whole check-up of a real server
     python benchmarks/checkup.py bisect                          # the flag of llama.cpp that drops the system prompt
@@ -109,14 +110,19 @@ async def unshrunk(examination: Examination, tally: Tally, until: float) -> list
 def planted(options: argparse.Namespace) -> None:
     names = [name for name, area in FaultProxy.faults.items() if area not in NOT_FOR_GRANITE]
     plans = [(name, 1.0) for name in names if name != "ignore_tool_choice"] + [(name, 0.2) for name in INTERMITTENT]
+    if options.model == "smolvlm":
+        plans = [(name, 1.0) for name, area in FaultProxy.faults.items() if area == "images"]
     plans = [plan for plan in plans if not options.only or {plan[0], FaultProxy.faults[plan[0]]} & set(options.only)]
     if not options.whole:
         running.Examination, running.shrink = UntilNamed, unshrunk
 
     def with_seed(seed: int) -> list[bool]:
         """Give each seed a server of its own, since its runs share prefixes."""
-        granite = sound_granite(options.memo, options.threads, options.edition)
-        with granite as sound, ThreadPoolExecutor(options.jobs) as pool:
+        granite = partial(sound_granite, options.memo, options.threads, options.edition)
+        with (
+            vllm(options) if options.server == "vllm" else granite() as sound,
+            ThreadPoolExecutor(options.jobs) as pool,
+        ):
             return list(pool.map(lambda plan: plant(sound, *plan, seed, options), plans))
 
     with ThreadPoolExecutor() as seeds:
