@@ -48,7 +48,7 @@ class Sender:
         self, client: Client, condition: Condition, writer: Writer, progress: Progress, budget: Budget, seconds: float
     ) -> None:
         self._client, self._condition, self._writer, self._progress = client, condition, writer, progress
-        self._budget, self.time_limit = budget, seconds
+        self._budget, self.time_limit, self._forecast = budget, seconds, progress.total
         self._stored = {case for name, case, _ in writer.finished() if name == condition.name}
         self._answers: dict[str, Answer] = {}
         self._began, self._step_ends, self._unanswered = time.monotonic(), seconds, 0
@@ -130,7 +130,9 @@ class Sender:
             reply = replace(reply, status="rejected")
         if reply.status in ("server_error", *UNANSWERED):
             self.failures.setdefault(item.name.partition(".")[0], []).append(reply.error or reply.status)
-        self._progress.total = max(self._progress.total, self.statuses.total() + 1)
+        done = self.statuses.total() + 1
+        in_time = done * self.time_limit / max(self.elapsed, 0.001)  # the requests that fit, at the pace so far
+        self._progress.total = max(int(min(self._forecast, in_time)), done)
         # A refusal is an answer here, and no failure to report.
         self._progress.count(self._condition.name, Reply() if reply.status in REFUSED else reply)
         self.statuses[reply.status] += 1

@@ -1,6 +1,8 @@
 """What a check-up promises around its findings: its store, its limits, its reports and its command."""
 
 import json
+import re
+from dataclasses import replace
 
 import pytest
 
@@ -116,3 +118,14 @@ def test_the_command_finds_the_model_and_exits_with_the_finding(serve, tmp_path,
     assert main(["checkup", proxy.url, "--area", "reasoning"]) == 2
     assert main(["checkup", dead_url]) == 2
     assert "--model" in capsys.readouterr().err
+
+
+def test_progress_expects_no_more_than_fits_in_the_time_limit(capsys, monkeypatch):
+    monkeypatch.setattr("diptych.toolkit.engine.progress.LOG_SECONDS", 0)
+    monkeypatch.setattr("diptych.toolkit.checkups.sending.Sender.elapsed", 285.0)  # half of the limit
+    toy = Toy()
+    with ScriptedServer(lambda request: replace(toy(request), delay=0.02)) as server:
+        toolkit.checkup(server.endpoint(), "sampling")
+    counts = [tuple(map(int, each)) for each in re.findall(r"([1-9]\d*)/(\d+) requests", capsys.readouterr().err)]
+    assert len(counts) > 1
+    assert all(total <= 2 * (done + 1) for done, total in counts)

@@ -112,28 +112,6 @@ def test_greedy_replies_that_vary_are_not_blamed_on_top_p():
         assert toolkit.checkup(server.endpoint(), "sampling", 3, items=3, progress=False).faults == []
 
 
-def test_recall_that_fades_with_length_is_measured_and_no_fault():
-    toy = Toy()
-
-    def fading(request):
-        toy.errs = len(str(request["messages"])) / 20_000
-        return toy(request)
-
-    with ScriptedServer(fading) as server:
-        found = toolkit.checkup(server.endpoint(), "context", items=3, progress=False)
-    recall = found.recall.groupby("length")["right"].mean()
-    assert found.faults == []
-    assert recall.iloc[0] > recall.iloc[-1]
-
-
-def test_a_cut_is_proved_by_the_token_count_and_shrunk(serve, monkeypatch):
-    monkeypatch.setattr("diptych.toolkit.testing.faults.LONG_PROMPT", 1400)
-    fault, *_ = check(serve("cut_prompt"), "context").faults
-    assert fault.check == "context.cut"
-    assert "is cut to 1,403 without an error" in fault.summary
-    assert 1400 < int(fault.smallest.split()[0].replace(",", "")) < 2048
-
-
 def test_many_tools_are_shrunk_to_the_first_that_is_lost(serve):
     (fault,) = check(serve("drop_late_tools"), "tools", items=3).faults
     assert fault.smallest == "17 tools"

@@ -8,47 +8,78 @@ from itertools import pairwise
 from typing import Any
 
 from ...conversations.long_context import SENTENCE_TOKENS, filler
-from ..check import CONSTANT, MOSTLY, NAMES, NO_ROOM, UNSETTLED, Area, Asker, Body, Case, Check, Item, Setup, Untestable
+from ..check import (
+    CONSTANT,
+    MOSTLY,
+    NAMES,
+    NO_ROOM,
+    QUESTIONS,
+    UNSETTLED,
+    Area,
+    Asker,
+    Body,
+    Case,
+    Check,
+    Item,
+    Setup,
+    Untestable,
+)
 from ..rules import LOSS, PASS, PROOF, SKIP, UNSURE, Answer, Answers, Verdict, is_right, no_garbage
 
 DEPTHS = (0.0, 0.5, 1.0)
 SHORTEST, LONGEST = 256, 2**17
 UNSTATED = 2**15
 """The longest prompt for a server that states no context."""
-QUICK_SECONDS, CLIFF_SHARE = 5.0, 0.25
+QUICK_SECONDS, CLIFF_SHARE, BEYOND = 5.0, 0.25, 1.4
 
 
 async def prepare(asker: Asker, setup: Setup) -> None:
-    """Measure recall at doubling lengths, up to the stated context and once beyond it, and look for a cliff."""
-    recall: list[dict[str, Any]] = setup.found.setdefault("recall", [])
-    lengths, seconds = _lengths(setup.stated_context), 0.0
+    """Measure recall at doubling lengths, then once beyond the context, and look for a cliff."""
+    found = setup.found
+    recall: list[dict[str, Any]] = found.setdefault("recall", [])
+    seconds, firsts = 0.0, list[Answer]()
     for index in range(3):
-        seconds, firsts = 0.0, list[Answer]()
-        for length in lengths:
-            # A prompt beyond the context is refused, or cut to little more than the one before it.
-            if not asker.can_spend(seconds * (1.3 if length > (setup.stated_context or LONGEST) else 2.5)):
-                if length > setup.found.get("longest", 0):
-                    setup.found["left_out"] = f"prompts of {length:,} tokens or more would take too long"
+        seconds, firsts = 0.0, []
+        for length in _lengths(setup.stated_context):
+            if not asker.can_spend(2.5 * seconds):
+                if length > found.get("longest", 0):
+                    found["left_out"] = f"prompts of {length:,} tokens or more would take too long"
                 break
-            answers = await _measure(asker, Item(setup, "context.recall", index, length), recall)
-            if answers[0].status != "ok":
-                setup.found["refused"] = answers[0].error
+            if (first := await _measure(asker, Item(setup, "context.recall", index, length), recall)) is None:
                 break
-            seconds = answers[0].seconds
-            setup.found["longest"] = max(length, setup.found.get("longest", 0))
-            firsts.append(answers[0])
-            counted = {str(place): each for place, each in enumerate([*firsts[:2], answers[0]])}
-            if len(firsts) > 2 and counts_the_whole_prompt(counted)[0] == PROOF:
+            seconds, firsts = first.seconds, [*firsts, first]
+            if _is_cut(firsts):
                 return  # the cut explains any cliff
-        if seconds > QUICK_SECONDS or "left_out" in setup.found:
+        if seconds > QUICK_SECONDS or "left_out" in found:
             break
+    asker.allow(CLIFF_SHARE)
+    # A prompt beyond the context is refused, or cut, and so takes no longer than one that fills it.
+    if firsts and (context := _context(setup)) and asker.can_spend(seconds * (context / found["longest"]) ** 1.5):
+        first = await _measure(asker, Item(setup, "context.recall", 0, int(BEYOND * context)), recall)
+        if first is not None and _is_cut([*firsts, first]):
+            return
     await _find_cliff(asker, setup, recall, seconds)
 
 
 def _lengths(stated: int | None) -> list[int]:
     top = min(int(0.88 * stated), LONGEST) if stated else UNSTATED
-    doubled = [length for power in range(12) if (length := SHORTEST << power) < 0.8 * top]
-    return [*doubled, top, *([int(1.4 * stated)] if stated and stated <= LONGEST else [])]
+    return [*(length for power in range(12) if (length := SHORTEST << power) < 0.8 * top), top]
+
+
+def _context(setup: Setup) -> int:
+    """Return the stated context, or else the longest length if it lost its start, as a prompt that is cut does."""
+    if "refused" in setup.found:
+        return 0
+    if setup.stated_context:
+        return setup.stated_context if setup.stated_context <= LONGEST else 0
+    starts = [row for row in setup.found["recall"] if row["depth"] == 0 and row["length"] == setup.found["longest"]]
+    return 0 if any(row["right"] for row in starts) else setup.found["longest"]
+
+
+def _is_cut(rising: list[Answer]) -> bool:
+    """Return whether the last of these prompts of rising length was cut."""
+    counted = {str(place): each for place, each in enumerate([*rising[:2], rising[-1]])}
+    return len(rising) > 2 and counts_the_whole_prompt(counted)[0] == PROOF
 
 
 def _hidden(item: Item) -> list[tuple[str, Body]]:
@@ -63,21 +94,24 @@ def _hidden(item: Item) -> list[tuple[str, Body]]:
     ]
 
 
-async def _measure(asker: Asker, item: Item, recall: list[dict[str, Any]]) -> list[Answer]:
-    answers: list[Answer] = []
+async def _measure(asker: Asker, item: Item, recall: list[dict[str, Any]]) -> Answer | None:
+    """Add a row for each depth, and return the first answer, or None if the prompt was refused."""
+    first, found = None, item.setup.found
     for depth, (code, request) in zip(DEPTHS, _hidden(item), strict=True):
-        answers += (await asker.ask(item, {f"{item.size} tokens, depth {depth}": request})).values()
-        if answers[-1].status != "ok":
+        (answer,) = (await asker.ask(item, {f"{item.size} tokens, depth {depth}": request})).values()
+        if answer.status != "ok":
+            found["refused"] = answer.error
             break
-        recall.append({"length": item.size, "depth": depth, "right": is_right(answers[-1], code)})
-        if len(answers) > 1 and not asker.can_spend(answers[-1].seconds):
+        recall.append({"length": item.size, "depth": depth, "right": is_right(answer, code)})
+        first, found["longest"] = first or answer, max(item.size, found.get("longest", 0))
+        # The next depth usually hits the prefix cache, but not if the prompt's start was cut.
+        if (depth or not recall[-1]["right"]) and not asker.can_spend(4 * answer.seconds):
             break
-    return answers
+    return first
 
 
 async def _find_cliff(asker: Asker, setup: Setup, recall: list[dict[str, Any]], seconds: float) -> None:
     """Find two close lengths between which one depth is lost for good. The check then tests them on fresh items."""
-    asker.allow(CLIFF_SHARE)
     edges = []
     for depth in DEPTHS:
         rows = [row for row in recall if row["depth"] == depth]
@@ -100,7 +134,17 @@ async def _find_cliff(asker: Asker, setup: Setup, recall: list[dict[str, Any]], 
 
 async def _recalls(asker: Asker, setup: Setup, length: int, depth: float) -> bool:
     item = Item(setup, "context.search", 0)
-    return is_right((await asker.ask(item, {"search": _one_code(item, [length], depth)[0]}))["search"], item.code)
+    (request,) = _one_code(item, [length], depth)
+    for each in (request, *_reworded(item, request)):
+        if is_right((await asker.ask(item, {"search": each}))["search"], item.code):
+            return True
+    return False
+
+
+def _reworded(item: Item, request: Body) -> list[Body]:
+    """Ask in the other ways. Past some length a small model may balk at one wording, but a cut defeats them all."""
+    text = request["messages"][0]["content"].removesuffix(item.question)
+    return [item.request(text + each.format(name=item.person)) for each in QUESTIONS if each != item.setup.question]
 
 
 def _one_code(item: Item, lengths: list[int], depth: float) -> list[Body]:
@@ -122,7 +166,8 @@ def _longest(item: Item) -> int:
 
 def _counted(item: Item) -> Case:
     """Ask again what `prepare` asked, so that nothing is sent."""
-    lengths = [length for length in _lengths(item.setup.stated_context) if length <= _longest(item)]
+    longest = _longest(item)
+    lengths = [*(length for length in _lengths(item.setup.stated_context) if length < longest), longest]
     if len(lengths) < 3:
         raise Untestable(item.setup.found.get("left_out") or "the server takes no long prompts")
     items = [
@@ -153,17 +198,20 @@ def _cliff(item: Item) -> Case:
     where = {0.0: "the start of", 0.5: "the middle of", 1.0: "even the end of"}[depth]
     fault = f"{where} a prompt is lost between {round(short, -1):,} and {round(long, -1):,} tokens, without an error"
     shorter, longer = _one_code(item, [short, long], depth)
-    return Case({"shorter": shorter, "longer": longer}, has_no_cliff, {"code": item.code, "fault": fault})
+    reworded = {f"longer, wording {number}": each for number, each in enumerate(_reworded(item, longer), 2)}
+    facts = {"code": item.code, "fault": fault}
+    return Case({"shorter": shorter, "longer": longer}, has_no_cliff, facts, follow_up=reworded)
 
 
 def has_no_cliff(answers: Answers, code: str, fault: str) -> Verdict:
-    if is_right(answers["longer"], code):
+    if any(is_right(answer, code) for label, answer in answers.items() if label != "shorter"):
         return PASS, ""
     return (LOSS, fault) if is_right(answers["shorter"], code) else (UNSURE, "")
 
 
 def _long_prompt(item: Item) -> Case:
-    length = max(item.size, SHORTEST) if item.size else min(_longest(item), _lengths(item.setup.stated_context)[-2])
+    fits = _lengths(item.setup.stated_context or UNSTATED // 2)[-1]
+    length = max(item.size, SHORTEST) if item.size else min(_longest(item), fits)
     subject = f"replies to prompts of {round(length, -2):,} tokens"
     if length > 2 * SHORTEST and "left_out" in item.setup.found and not item.size:
         raise Untestable(NO_ROOM)
