@@ -28,9 +28,10 @@ from ..store.reader import read_contents
 from ..store.traffic import tokens_spent
 from ..store.writer import Writer, launch, store_path
 from .areas import AREAS
+from .areas.context import LONGEST, recall_tokens
 from .check import Area, Item, Setup, Untestable
 from .evidence import FEWEST_ITEMS, Example
-from .examination import ITEMS, Examination
+from .examination import ITEMS, TRAFFIC_PAUSE, Examination
 from .findings import area_row, check_rows, context_note, faults_of
 from .result import RECORD, Checkup
 from .sending import Sender, ServerGone
@@ -38,6 +39,7 @@ from .shrinking import shrink
 
 CONDITION = "checkup"
 CROWD = 16
+SETUP_REQUESTS, SHORT_REQUEST = 20, 250  # tokens
 STALE_SECONDS = 12 * 3600
 FINISHED = "Nothing was sent: the store holds this check-up. To check the server as it is now, use a new store."
 
@@ -89,13 +91,6 @@ def checkup(
     }
     lacks = sorted(dialect(endpoint.preset, endpoint.protocol).lacks)
     setup = Setup(seed, hosted=_is_hosted(endpoint), lacks=lacks, crowd=min(endpoint.concurrency or CROWD, 2 * CROWD))
-    requests, tokens = _forecast(chosen, setup, items or ITEMS[1])
-    cost = f"up to about {min(tokens, token_budget or tokens):,} tokens, and more to confirm a fault"
-    if setup.hosted and not confirm:
-        raise InputError(
-            f"{urlsplit(endpoint.urls[0]).hostname} looks like a hosted service. A check-up sends it {cost}, with up "
-            f"to {setup.crowd} requests at once. To go on, pass confirm=True, and perhaps token_budget=."
-        )
     api_key(endpoint)
     path = store_path(store)
     with keeping(path, progress):
@@ -108,10 +103,17 @@ def checkup(
             if progress:
                 announce(FINISHED)
             return earlier
-        if progress:
-            announce(f"Checking {endpoint.model}: {cost}, for at most {time_limit / 60 + (minutes or 0):.0f} minutes.")
         stated = str(endpoint.facts.get("context_length") or server.get("context_length"))
         setup.server, setup.stated_context = dict(described), int(stated) if stated.isdigit() else None
+        requests, tokens = _forecast(chosen, setup, items or ITEMS[1], minutes or 0)
+        cost = f"up to about {min(tokens, token_budget or tokens):,} tokens, and more to confirm a fault"
+        if setup.hosted and not confirm:
+            raise InputError(
+                f"{urlsplit(endpoint.urls[0]).hostname} looks like a hosted service. A check-up sends it {cost}, with "
+                f"up to {setup.crowd} requests at once. To go on, pass confirm=True, and perhaps token_budget=."
+            )
+        if progress:
+            announce(f"Checking {endpoint.model}: {cost}, for at most {time_limit / 60 + (minutes or 0):.0f} minutes.")
         condition = Condition(CONDITION, endpoint)
         with recording(path, condition, {"asked": asked, "server": described | {"address": place}}) as writer:
             examine = partial(_examine, setup=setup, areas=chosen, asked=asked, nonce=_nonce(path))
@@ -204,10 +206,11 @@ def _chosen(areas: Sequence[str] | str | None, minutes: float | None) -> list[Ar
     return [area for name, area in AREAS.items() if name in names or (name == "uptime" and minutes)]
 
 
-def _forecast(areas: Sequence[Area], setup: Setup, items: int) -> tuple[int, int]:
+def _forecast(areas: Sequence[Area], setup: Setup, items: int, minutes: float) -> tuple[int, int]:
     """Return about how many requests and tokens a sound server with a capable model takes."""
-    capable = replace(setup, found={"calls": True, "break_400": 0, "break_1200": 0, "longest": 4096})
-    requests, tokens = 20, 150_000 * any(area.name == "context" for area in areas)
+    capable = replace(setup, found={"calls": True, "break_400": 0, "break_1200": 0, "longest": LONGEST})
+    requests = SETUP_REQUESTS + 60 * minutes / TRAFFIC_PAUSE
+    tokens = requests * SHORT_REQUEST + recall_tokens(setup) * any(area.name == "context" for area in areas)
     for check in (check for area in areas for check in area.checks):
         count = min(max(items * check.share if check.finds_rare_faults else 0, FEWEST_ITEMS), check.most)
         with suppress(Untestable):

@@ -1,5 +1,7 @@
 """Long prompts: what the server cuts is a fault, and what the model overlooks is not."""
 
+import re
+
 import pytest
 
 from diptych import toolkit
@@ -56,3 +58,11 @@ def test_a_cut_is_proved_where_no_context_is_stated_and_the_longest_prompt_only_
     monkeypatch.setattr("diptych.toolkit.testing.faults.LONG_PROMPT", 1800)
     with ScriptedServer(Toy()) as server, FaultProxy(server.endpoint(), "cut_prompt") as proxy:
         assert [fault.check for fault in check(proxy.endpoint()).faults] == ["context.cut"]
+
+
+@pytest.mark.parametrize("context", [None, 4096, 65536])
+def test_it_spends_no_more_than_it_states(capsys, context):
+    with ScriptedServer(Toy(context=context or 10**6)) as server:
+        found = toolkit.checkup(server.endpoint(facts={"context_length": context} if context else {}), "context")
+    stated = int(re.search(r"up to about ([\d,]+) tokens", capsys.readouterr().err)[1].replace(",", ""))
+    assert stated / 2 < found.to_dict()["spent"]["tokens"] <= stated

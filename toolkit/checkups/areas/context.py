@@ -26,7 +26,7 @@ from ..check import (
 )
 from ..rules import LOSS, PASS, PROOF, SKIP, UNSURE, Answer, Answers, Verdict, is_right, no_garbage
 
-DEPTHS = (0.0, 0.5, 1.0)
+DEPTHS, ROUNDS = (0.0, 0.5, 1.0), 3
 SHORTEST, LONGEST = 256, 2**17
 UNSTATED = 2**15
 """The longest prompt for a server that states no context."""
@@ -38,7 +38,7 @@ async def prepare(asker: Asker, setup: Setup) -> None:
     found = setup.found
     recall: list[dict[str, Any]] = found.setdefault("recall", [])
     seconds, firsts = 0.0, list[Answer]()
-    for index in range(3):
+    for index in range(ROUNDS):
         seconds, firsts = 0.0, []
         for length in _lengths(setup.stated_context):
             if not asker.can_spend(2.5 * seconds):
@@ -59,6 +59,12 @@ async def prepare(asker: Asker, setup: Setup) -> None:
         if first is not None and _is_cut([*firsts, first]):
             return
     await _find_cliff(asker, setup, recall, seconds)
+
+
+def recall_tokens(setup: Setup) -> int:
+    """Return about the most tokens that `prepare` spends where it finds no cliff."""
+    lengths = _lengths(setup.stated_context)
+    return len(DEPTHS) * round(ROUNDS * sum(lengths) + BEYOND * lengths[-1])
 
 
 def _lengths(stated: int | None) -> list[int]:
@@ -224,7 +230,15 @@ AREA = Area(
     (
         Check("cut", "cuts at these lengths", WHOLE, _counted, MOSTLY, unit="prompt tokens", items="recall", most=1),
         Check("cliff", "recall", "The longer prompt gets its code, as the shorter one does.", _cliff, CONSTANT),
-        Check("garbage", "long prompts", "A long prompt gets ordinary text.", _long_prompt, 0.05, unit="prompt tokens"),
+        Check(
+            "garbage",
+            "long prompts",
+            "A long prompt gets ordinary text.",
+            _long_prompt,
+            0.05,
+            unit="prompt tokens",
+            share=0.2,
+        ),
     ),
     prepare,
 )
