@@ -172,7 +172,7 @@ def vllm(options: argparse.Namespace) -> toolkit.Server:
     folder = snapshot_download(MODELS[options.model], allow_patterns="config.json", local_files_only=True)
     parser = "granite4" if options.model == "granite" else "hermes"
     flags = f"""--served-model-name {options.model} --host 127.0.0.1 --port {{port}} --dtype float32 --enforce-eager
-        --block-size 32 --max-model-len {CONTEXT} --max-num-seqs 16 --max-num-batched-tokens 512
+        --block-size 32 --max-model-len {options.context} --max-num-seqs 16 --max-num-batched-tokens 512
         --kv-cache-memory-bytes 1G --enable-prefix-caching --enable-prompt-tokens-details
         --enable-auto-tool-choice --tool-call-parser {parser}"""
     flags += ' --mm-processor-kwargs {"do_image_splitting":false}' * (options.model == "smolvlm")
@@ -186,14 +186,15 @@ def vllm(options: argparse.Namespace) -> toolkit.Server:
 def real(options: argparse.Namespace) -> None:
     with ExitStack() as stack:
         if options.server.startswith("http"):
-            endpoint = toolkit.Endpoint(options.server, options.model, concurrency=4)
+            endpoint = toolkit.Endpoint(options.server, options.model)
         elif options.server == "vllm":
             endpoint = stack.enter_context(vllm(options))
         else:
             local = toolkit.LocalModel(
-                MODELS[options.model], server=options.server, context=CONTEXT, threads=options.threads
+                MODELS[options.model], server=options.server, context=options.context, threads=options.threads
             )
-            endpoint = stack.enter_context(local).endpoint(options.edition)
+            served = stack.enter_context(local).endpoint(options.edition)
+            endpoint = toolkit.Endpoint(served.url, served.model)  # all that the command is told
         for seed in options.seeds:
             found = toolkit.checkup(endpoint, options.only, seed, time_limit=options.time_limit, progress=False)
             print(f"{found}\n{found.path}\n", flush=True)
@@ -235,6 +236,7 @@ if __name__ == "__main__":
     parser.add_argument("--runs", type=int, default=200)
     parser.add_argument("--jobs", type=int, default=2, help="runs at once; of planted faults, for each seed")
     parser.add_argument("--edition", default="Q8_0")
+    parser.add_argument("--context", type=int, default=CONTEXT, help="of a real server")
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--time-limit", type=float, default=570)
     chosen = parser.parse_args()

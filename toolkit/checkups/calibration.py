@@ -62,6 +62,7 @@ async def calibrate(asker: Asker, setup: Setup) -> None:
     item = Item(setup, "setup.reading", 0)
     request = item.look_up(item.tag(), item.filler(READING_TOKENS), max_tokens=FEW_TOKENS // 3)
     setup.reads_quickly = (await asker.ask(item, {"timed": request}))["timed"].seconds < QUICK_SECONDS
+    setup.crowd = setup.crowd if setup.reads_quickly else setup.slow_crowd
 
 
 async def _plain(asker: Asker, setup: Setup, fields: Body, index: int = 0, longer: bool = True) -> tuple[Answer, bool]:

@@ -63,6 +63,8 @@ class Setup:
     lacks: list[str] = field(default_factory=list)
     """The fields of a request that the protocol cannot carry."""
     crowd: int = 1
+    slow_crowd: int = 1
+    """The crowd for a server that does not read quickly, where a large one would leave time for too few items."""
     stated_context: int | None = None
     found: dict[str, Any] = field(default_factory=dict)
     """What the areas' own first steps found, as JSON values."""

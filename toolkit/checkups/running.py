@@ -28,7 +28,7 @@ from ..store.reader import read_contents
 from ..store.traffic import tokens_spent
 from ..store.writer import Writer, launch, store_path
 from .areas import AREAS
-from .areas.context import LONGEST, recall_tokens
+from .areas.context import recall_lengths, recall_tokens
 from .check import Area, Item, Setup, Untestable
 from .evidence import FEWEST_ITEMS, Example
 from .examination import ITEMS, TRAFFIC_PAUSE, Examination
@@ -38,7 +38,7 @@ from .sending import Sender, ServerGone
 from .shrinking import shrink
 
 CONDITION = "checkup"
-CROWD = 16
+CROWD, SLOW_CROWD = 16, 4
 SETUP_REQUESTS, SHORT_REQUEST = 20, 250  # tokens
 STALE_SECONDS = 12 * 3600
 FINISHED = "Nothing was sent: the store holds this check-up. To check the server as it is now, use a new store."
@@ -91,6 +91,7 @@ def checkup(
     }
     lacks = sorted(dialect(endpoint.preset, endpoint.protocol).lacks)
     setup = Setup(seed, hosted=_is_hosted(endpoint), lacks=lacks, crowd=min(endpoint.concurrency or CROWD, 2 * CROWD))
+    setup.slow_crowd = setup.crowd if endpoint.concurrency else SLOW_CROWD
     api_key(endpoint)
     path = store_path(store)
     with keeping(path, progress):
@@ -183,7 +184,7 @@ async def _examine(
     except* ServerGone as gone:
         stopped = str(gone.exceptions[0])
     checks, faults = check_rows(examination), faults_of(examination, shrunk)
-    notes = {"context": context_note(setup.found)}
+    notes = {"context": context_note(setup.found), "load": f"A crowd was {setup.crowd} requests"}
     return {
         "areas": [area_row(area.name, checks, faults, notes.get(area.name, "")) for area in areas],
         "faults": list(map(asdict, faults)),
@@ -208,7 +209,8 @@ def _chosen(areas: Sequence[str] | str | None, minutes: float | None) -> list[Ar
 
 def _forecast(areas: Sequence[Area], setup: Setup, items: int, minutes: float) -> tuple[int, int]:
     """Return about how many requests and tokens a sound server with a capable model takes."""
-    capable = replace(setup, found={"calls": True, "break_400": 0, "break_1200": 0, "longest": LONGEST})
+    longest = recall_lengths(setup.stated_context)[-1]
+    capable = replace(setup, found={"calls": True, "break_400": 0, "break_1200": 0, "longest": longest})
     requests = SETUP_REQUESTS + 60 * minutes / TRAFFIC_PAUSE
     tokens = requests * SHORT_REQUEST + recall_tokens(setup) * any(area.name == "context" for area in areas)
     for check in (check for area in areas for check in area.checks):

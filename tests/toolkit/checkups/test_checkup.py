@@ -129,3 +129,10 @@ def test_progress_expects_no_more_than_fits_in_the_time_limit(capsys, monkeypatc
     counts = [tuple(map(int, each)) for each in re.findall(r"([1-9]\d*)/(\d+) requests", capsys.readouterr().err)]
     assert len(counts) > 1
     assert all(total <= 2 * (done + 1) for done, total in counts)
+
+
+@pytest.mark.parametrize(("quick", "concurrency", "crowd"), [(60, None, 16), (0, None, 4), (0, 12, 12)])
+def test_a_slow_server_gets_a_small_crowd_unless_one_is_asked_for(serve, monkeypatch, quick, concurrency, crowd):
+    monkeypatch.setattr("diptych.toolkit.checkups.calibration.QUICK_SECONDS", quick)
+    found = toolkit.checkup(serve().endpoint(concurrency=concurrency), "load", **SMALL)
+    assert found.frame()["evidence"][0].startswith(f"A crowd was {crowd} requests. Passed")

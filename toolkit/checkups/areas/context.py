@@ -40,7 +40,7 @@ async def prepare(asker: Asker, setup: Setup) -> None:
     seconds, firsts = 0.0, list[Answer]()
     for index in range(ROUNDS):
         seconds, firsts = 0.0, []
-        for length in _lengths(setup.stated_context):
+        for length in recall_lengths(setup.stated_context):
             if not asker.can_spend(2.5 * seconds):
                 if length > found.get("longest", 0):
                     found["left_out"] = f"prompts of {length:,} tokens or more would take too long"
@@ -63,11 +63,11 @@ async def prepare(asker: Asker, setup: Setup) -> None:
 
 def recall_tokens(setup: Setup) -> int:
     """Return about the most tokens that `prepare` spends where it finds no cliff."""
-    lengths = _lengths(setup.stated_context)
+    lengths = recall_lengths(setup.stated_context)
     return len(DEPTHS) * round(ROUNDS * sum(lengths) + BEYOND * lengths[-1])
 
 
-def _lengths(stated: int | None) -> list[int]:
+def recall_lengths(stated: int | None) -> list[int]:
     top = min(int(0.88 * stated), LONGEST) if stated else UNSTATED
     return [*(length for power in range(12) if (length := SHORTEST << power) < 0.8 * top), top]
 
@@ -173,7 +173,7 @@ def _longest(item: Item) -> int:
 def _counted(item: Item) -> Case:
     """Ask again what `prepare` asked, so that nothing is sent."""
     longest = _longest(item)
-    lengths = [*(length for length in _lengths(item.setup.stated_context) if length < longest), longest]
+    lengths = [*(length for length in recall_lengths(item.setup.stated_context) if length < longest), longest]
     if len(lengths) < 3:
         raise Untestable(item.setup.found.get("left_out") or "the server takes no long prompts")
     items = [
@@ -216,7 +216,7 @@ def has_no_cliff(answers: Answers, code: str, fault: str) -> Verdict:
 
 
 def _long_prompt(item: Item) -> Case:
-    fits = _lengths(item.setup.stated_context or UNSTATED // 2)[-1]
+    fits = recall_lengths(item.setup.stated_context or UNSTATED // 2)[-1]
     length = max(item.size, SHORTEST) if item.size else min(_longest(item), fits)
     subject = f"replies to prompts of {round(length, -2):,} tokens"
     if length > 2 * SHORTEST and "left_out" in item.setup.found and not item.size:
