@@ -16,7 +16,7 @@ from . import repro_client, rules
 from .findings import Fault
 
 KEY = "{key}"
-EXPECTED_LOSSES, MOST_ATTEMPTS = 6, 40
+PROOF_ATTEMPTS, MOST_ATTEMPTS = 20, 120
 IMPORTS = """import json
 import os
 import random
@@ -58,15 +58,22 @@ def repro_script(faults: Sequence[Fault], found: Mapping[str, Any]) -> str:
     return "\n\n\n".join(parts)
 
 
+def attempts_for(share: float) -> tuple[int, int]:
+    """Return a script's attempts, and the losses that show a fault which hit this share of the check-up's items.
+
+    A script that misses its fault would call it mended, so the attempts allow for a share that was overestimated.
+    """
+    return min(math.ceil(12 / share - 6), MOST_ATTEMPTS), 3 if share >= 0.5 else 4
+
+
 def _data(fault: Fault, protocol: str, minutes: float | None) -> dict[str, Any]:
     repro, items = fault.repro, json.loads(json.dumps(fault.repro["items"]))
     if protocol != "chat":
         for item in items:
             item["wire"] = {label: PROTOCOLS[protocol].request(body) for label, body in item["requests"].items()}
-    attempts = min(math.ceil(EXPECTED_LOSSES / repro["share"]), MOST_ATTEMPTS)
-    needed = max(2, round(0.45 * attempts * repro["share"]))
+    attempts, needed = attempts_for(repro["share"])
     if repro["proof"]:  # one case says little of how often the fault shows
-        attempts, needed = max(attempts, MOST_ATTEMPTS // 2), 1
+        attempts, needed = max(attempts, PROOF_ATTEMPTS), 1
     pause = (60 * (minutes or 0) if fault.area == "uptime" else 0) if repro["early"] else None
     about = {"fault": fault.summary, "expected": fault.expected}
     return about | {"attempts": attempts, "needed": needed, "pause": pause, "items": items}

@@ -39,7 +39,7 @@ from .shrinking import shrink
 
 CONDITION = "checkup"
 CROWD, SLOW_CROWD = 16, 4
-SETUP_REQUESTS, SHORT_REQUEST = 20, 250  # tokens
+SETUP_REQUESTS, SHORT_REQUEST_TOKENS = 20, 250
 STALE_SECONDS = 12 * 3600
 FINISHED = "Nothing was sent: the store holds this check-up. To check the server as it is now, use a new store."
 
@@ -212,7 +212,7 @@ def _forecast(areas: Sequence[Area], setup: Setup, items: int, minutes: float) -
     longest = recall_lengths(setup.stated_context)[-1]
     capable = replace(setup, found={"calls": True, "break_400": 0, "break_1200": 0, "longest": longest})
     requests = SETUP_REQUESTS + 60 * minutes / TRAFFIC_PAUSE
-    tokens = requests * SHORT_REQUEST + recall_tokens(setup) * any(area.name == "context" for area in areas)
+    tokens = requests * SHORT_REQUEST_TOKENS + recall_tokens(setup) * any(area.name == "context" for area in areas)
     for check in (check for area in areas for check in area.checks):
         count = min(max(items * check.share if check.finds_rare_faults else 0, FEWEST_ITEMS), check.most)
         with suppress(Untestable):

@@ -8,10 +8,12 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from scipy.stats import binom
 
 from diptych import toolkit
 from diptych.toolkit.checkups.areas import AREAS
 from diptych.toolkit.checkups.evidence import Tally, missed_share
+from diptych.toolkit.checkups.repro import attempts_for
 from diptych.toolkit.checkups.rules import GAIN, LOSS, PASS, damage
 from diptych.toolkit.testing import FaultProxy, ScriptedServer
 from diptych.toolkit.testing.toy import Toy
@@ -202,3 +204,10 @@ async def late_words_dropped(request, traffic):
 @pytest.mark.parametrize(("fault", "area"), [(middle_cut, "context"), (late_words_dropped, "generation")])
 def test_quiet_losses_in_long_texts_are_found(serve, fault, area):
     assert check(serve(fault, hide=True), area, items=3).headline.startswith(f"1 fault. {area}")
+
+
+@pytest.mark.parametrize("share", [0.1, 0.2, 0.35, 0.5, 0.7, 1.0])
+def test_a_repro_rarely_misses_a_fault_that_comes_and_goes(share):
+    attempts, needed = attempts_for(share)
+    assert binom.cdf(needed - 1, attempts, share) < 0.005
+    assert binom.cdf(needed - 1, attempts, 0.75 * share) < 0.05
