@@ -46,7 +46,7 @@ def repro_script(faults: Sequence[Fault], found: Mapping[str, Any]) -> str:
     about = f"""Reproduces what Diptych's check-up found in the area "{faults[0].area}". FAULTS lists it.
 
     Run it as `python {faults[0].area}.py URL [MODEL]`, where URL is like http://localhost:8000/v1. It needs only the
-    standard library. It exits with 1 while a fault shows, with 0 once none does, and with 2 if it cannot ask.
+    standard library. It exits with 1 while a fault shows, with 0 once none does, and with 2 if it cannot ask or tell.
     """
     literal = pprint.PrettyPrinter(width=120, sort_dicts=False).pformat
     call = f"main(FAULTS, SERVER, [{', '.join(fault.repro['rule'][1] for fault in faults)}], {reader})"

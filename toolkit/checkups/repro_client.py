@@ -30,34 +30,47 @@ def main(faults: list[Json], server: Json, rules: list[Callable[..., Verdict]], 
     except OSError as error:
         print(f"Cannot ask {sys.argv[1]}: {error}", file=sys.stderr)
         return 2
-    return int(any(shown))
+    return 1 if 1 in shown else max(shown)
 
 
-def shows(fault: Json, rule: Callable[..., Verdict], server: "Server") -> bool:
-    """Send a fault's items in turn, until it has shown often enough or the attempts are used up."""
+def shows(fault: Json, rule: Callable[..., Verdict], server: "Server") -> int:
+    """Send a fault's items in turn, until it has shown often enough or the attempts end. Return the exit status."""
     items = [uncached(fault["items"][n % len(fault["items"])]) for n in range(fault["attempts"])]
     early = [{} if fault["pause"] is None else server.ask(item, list(item["requests"])[:1]) for item in items]
     if fault["pause"] is not None:
         for _ in range(OTHER_TRAFFIC):
             server.ask(uncached(items[0]), list(items[0]["requests"])[:1])
             time.sleep(fault["pause"] / OTHER_TRAFFIC)
-    losses, errors = 0, []
+    losses, gains, errors, example = 0, 0, [], ""
     for item, first in zip(items, early):  # noqa: B905
         answers = first | server.ask(item, [label for label in item["requests"] if label not in first])
         if failed := [each.error for each in answers.values() if each.status == "failed"]:
             errors.append(failed[0])
             continue
         outcome, words = rule(answers, **item["facts"])
-        losses += (outcome == LOSS) - (outcome == GAIN)
-        if outcome == PROOF or losses >= fault["needed"]:
-            print(f"FAULT: {words}\nExpected: {fault['expected']}")
+        losses, gains = losses + (outcome == LOSS), gains + (outcome == GAIN)
+        if outcome in (LOSS, PROOF):
+            example = f"FAULT: {words}\nExpected: {fault['expected']}"
             for label, each in list(answers.items())[:8]:
-                print(f"  {label}: {each.text[-200:]!a} {each.calls or ''!a} [{each.finish}]")
-            return True
+                example += f"\n  {label}: {each.text[-200:]!a} {each.calls or ''!a} [{each.finish}]"
+        # Stopping early takes more losses, since every attempt is another chance for luck.
+        if outcome == PROOF or exit_status(losses, gains, 2 * fault["needed"] - 1) == 1:
+            print(example)
+            return 1
     if len(errors) == len(items) and not re.search("context|too long|length", errors[0]):
         raise OSError(errors[0])
-    print(f"Not seen in {len(items)} attempts: {fault['fault']!a}")
-    return False
+    status = exit_status(losses, gains, fault["needed"])
+    unseen = f"Not seen in {len(items)} attempts: {fault['fault']!a}"
+    unsure = f"Cannot tell: {losses} attempts showed {fault['fault']!a}, and {gains} the reverse. Run it again."
+    print((unseen, example, unsure)[status])
+    return status
+
+
+def exit_status(losses: int, gains: int, needed: int) -> int:
+    """Gains show that the server's replies vary by chance. The more there are, the further the losses must lead."""
+    if losses - gains >= needed + 2 * gains**0.5:
+        return 1
+    return 2 if losses - gains >= needed else 0
 
 
 def uncached(item: Json) -> Json:

@@ -151,7 +151,7 @@ class Checkup(Report):
         """Write `AREA.py` for each area with a fault, and return the paths.
 
         `python AREA.py URL` needs only the standard library. It exits with 1 while a fault shows, with 0 once none
-        does, and with 2 if it cannot ask. A key is read from the endpoint's `api_key_env`.
+        does, and with 2 if it cannot ask or tell. A key is read from the endpoint's `api_key_env`.
         """
         return [
             _write(Path(folder).expanduser() / f"{area}.py", repro_script(faults, self._found))

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from collections import Counter
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from diptych import toolkit
 from diptych.toolkit.checkups.areas import AREAS
 from diptych.toolkit.checkups.evidence import Tally, missed_share
 from diptych.toolkit.checkups.repro import attempts_for
+from diptych.toolkit.checkups.repro_client import shows
 from diptych.toolkit.checkups.rules import GAIN, LOSS, PASS, damage
 from diptych.toolkit.testing import FaultProxy, ScriptedServer
 from diptych.toolkit.testing.toy import Toy
@@ -211,3 +213,21 @@ def test_a_repro_rarely_misses_a_fault_that_comes_and_goes(share):
     attempts, needed = attempts_for(share)
     assert binom.cdf(needed - 1, attempts, share) < 0.005
     assert binom.cdf(needed - 1, attempts, 0.75 * share) < 0.05
+
+
+@pytest.mark.parametrize("noise", [0.03, 0.1, 0.25])
+def test_a_repro_is_rarely_wrong_where_replies_vary_by_chance(noise):
+    rng, server = np.random.default_rng(0), SimpleNamespace(ask=lambda item, labels: {})
+    attempts, needed = attempts_for(0.2)
+    fault = {"fault": "", "expected": "", "attempts": attempts, "needed": needed, "pause": None}
+    fault["items"] = [{"requests": {}, "facts": {}}]
+
+    def statuses(share):
+        def rule(answers):
+            control_fails, varied_fails = rng.random() < noise, rng.random() < noise or rng.random() < share
+            return (PASS if control_fails == varied_fails else GAIN if control_fails else LOSS), ""
+
+        return Counter(shows(fault, rule, server) for _ in range(400))
+
+    assert statuses(0)[1] <= 0.05 * 400
+    assert statuses(0.4)[0] <= 0.05 * 400
