@@ -38,7 +38,7 @@ def test_a_cut_is_proved_by_the_token_count_and_shrunk(serve, monkeypatch):
 
 @pytest.mark.parametrize("words", [300, 900, 1500])
 def test_a_model_that_gives_up_on_one_wording_past_some_length_is_no_fault(words):
-    """Granite 4.0 350M does this, on every server."""
+    """Granite 4.0 350M does this, on Ollama and on llama.cpp."""
     toy, wording = Toy(), QUESTIONS[0].partition("? ")[2]
 
     def evasive(request):
